@@ -1,0 +1,2 @@
+# The shares in AugmentConfig.
+flip: 0.5

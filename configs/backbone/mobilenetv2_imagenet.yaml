@@ -1,0 +1,2 @@
+name: mobilenetv2
+pretrained: timm/mobilenetv2_100.ra_in1k

@@ -1,0 +1,2 @@
+# Your own photos: give data.path=PATH.
+name: folder

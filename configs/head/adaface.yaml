@@ -1,0 +1,2 @@
+name: adaface
+margin: 0.4

@@ -1,0 +1,2 @@
+name: arcface
+margin: 0.5

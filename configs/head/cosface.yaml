@@ -1,0 +1,2 @@
+name: cosface
+margin: 0.35

@@ -1,0 +1,2 @@
+# Distillation alone.
+name: none

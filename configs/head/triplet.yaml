@@ -1,0 +1,3 @@
+name: triplet
+margin: 0.3
+mining: semihard

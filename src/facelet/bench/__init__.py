@@ -1,0 +1,1 @@
+"""Speed benchmarks. Each times facelet and a stated baseline side by side, in one run."""

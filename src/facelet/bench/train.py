@@ -1,0 +1,143 @@
+"""The training engine beside the usual PyTorch loop."""
+
+import itertools
+import tempfile
+import time
+import zipfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import joblib
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, RandomSampler
+
+from facelet.data.augment import Augment
+from facelet.data.datasets import DataConfig
+from facelet.data.sources import open_source
+from facelet.data.synthetic import write_faces
+from facelet.evaluation.machine import processor
+from facelet.models.backbones import build_backbone
+from facelet.models.heads import HEADS
+from facelet.runtime.images import decode, shrink
+from facelet.training.config import TrainConfig, TrainerConfig
+from facelet.training.module import Training
+from facelet.training.run import train
+
+BASELINE = "eager loop, per-image decoding in a DataLoader, NCHW, AdamW, and bf16 autocast on a GPU"
+_WARMUP = 6
+
+
+def _now() -> float:
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+class _Photos(Dataset[tuple[Tensor, int]]):
+    def __init__(self, path: Path, size: int) -> None:
+        source = open_source(path)
+        numbers = {person: label for label, person in enumerate(dict.fromkeys(source.people.values()))}
+        # Held in memory, which spares the baseline the reading of files.
+        self.files = [(source.store.read(key), numbers[person]) for key, person in source.people.items()]
+        self.size, self.classes = size, len(numbers)
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        encoded, label = self.files[index]
+        return torch.tensor(shrink(decode(encoded)[None], self.size)[0]), label
+
+
+def _baseline(config: TrainConfig, steps: int) -> dict[str, float]:
+    """Seconds a step. It shares the network, the head and the batch augmentation with facelet."""
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    gpu = torch.backends.cudnn.benchmark = device.type == "cuda"
+    photos = _Photos(Path(config.data.path), config.size)
+    sampler = RandomSampler(photos, num_samples=config.batch * (steps + _WARMUP))
+    workers = min(12, joblib.cpu_count())
+    loader = DataLoader(photos, config.batch, sampler=sampler, num_workers=workers, pin_memory=gpu, multiprocessing_context="fork")
+    backbone, augment = build_backbone(config.backbone, config.size).to(device), Augment(config.augment, config.size).to(device)
+    head = HEADS[config.head.name](config.head, config.backbone.embedding, photos.classes).to(device)
+    optimizer = torch.optim.AdamW([*backbone.parameters(), *head.parameters()])
+    ramp, start = torch.ones((), device=device), 0.0
+    for step, (crops, labels) in enumerate(loader):
+        if step == _WARMUP:
+            start = _now()
+        pixels = augment(crops.to(device, non_blocking=True), ramp).degraded.contiguous()
+        with torch.autocast("cuda", torch.bfloat16, enabled=gpu):
+            embeddings = backbone(pixels)
+        head(embeddings, labels.to(device, non_blocking=True), ramp).value.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        end = _now() if step == _WARMUP + steps - 1 else start
+    return {"step": (end - start) / steps}
+
+
+class _Stopwatch(Callback):
+    def __init__(self, steps: int) -> None:
+        self.steps, self.start = steps, 0.0
+        self.seconds: dict[str, float] = {}
+
+    def on_train_batch_end(self, trainer: Trainer, training: LightningModule, *_: Any, **__: Any) -> None:
+        assert isinstance(training, Training)
+        if training.clock.step == _WARMUP:
+            self.start = _now()
+            self.seconds["start_up"] = training.clock.spent
+        if training.clock.step == _WARMUP + self.steps:
+            middle = _now()
+            with torch.no_grad():
+                for step in range(self.steps):
+                    batch = training.batches.complete(trainer.strategy.batch_to_device(training.batches[step]))
+                    training.augment(batch["crops"], batch["yaw"])
+            self.seconds |= {"step": (middle - self.start) / self.steps, "data": (_now() - middle) / self.steps}
+
+
+def _ours(config: TrainConfig, steps: int) -> dict[str, float]:
+    """Seconds a step of a real run, and of its data and augmentation alone."""
+    stopwatch = _Stopwatch(steps)
+    config.steps = _WARMUP + steps + 1
+    train(config, callbacks=[stopwatch])
+    return stopwatch.seconds
+
+
+def _alone(work: Callable[[TrainConfig, int], dict[str, float]], config: TrainConfig, steps: int) -> dict[str, float]:
+    """In a fresh process, so that neither side inherits the other's settings."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(work, config, steps).result()
+
+
+def bench_train(data: Path | None, scale: float) -> dict[str, Any]:
+    gpu = torch.cuda.is_available()
+    size, batch, steps = (112, 512, 100) if gpu else (56, 128, 40)
+    with tempfile.TemporaryDirectory() as scratch:
+        photos = data or Path(scratch, "drawn.zip")
+        if data is None:
+            write_faces(photos, range(max(8, round(400 * scale))), 10)
+        config = TrainConfig(
+            out=str(Path(scratch, "run")),
+            size=size,
+            batch=batch,
+            data=DataConfig(path=str(photos), held_out=0),
+            trainer=TrainerConfig(compile=True, checks=1),  # as in any run of real length
+        )
+        steps = max(2, round(steps * min(1, scale)))
+        ours, baseline = _alone(_ours, config, steps), _alone(_baseline, config, steps)
+    return {
+        "model": f"MobileFaceNet {size}, ReLU, ArcFace, batch {batch}",
+        "data": data.name if data else "synthetic faces",
+        "device": torch.cuda.get_device_name() if gpu else processor(),
+        "cores": joblib.cpu_count(),
+        "torch": torch.__version__,
+        "baseline": BASELINE,
+        "baseline_images_per_second": round(batch / baseline["step"], 1),
+        "images_per_second": round(batch / ours["step"], 1),
+        "speedup": round(baseline["step"] / ours["step"], 2),
+        "data_share": round(ours["data"] / ours["step"], 3),
+        "start_up_seconds": round(ours["start_up"], 1),
+    }

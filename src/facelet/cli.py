@@ -1,0 +1,44 @@
+"""The `facelet` command."""
+
+import importlib
+import sys
+
+from facelet import __version__
+from facelet.runtime.errors import FaceletError
+
+COMMANDS = {
+    "train": "Train a backbone, or resume a run",
+    "export": "Write float and int8 TFLite and ONNX files",
+    "evaluate": "Score a model on a suite, with its latency",
+    "bench": "Time facelet beside plain baselines",
+}
+
+
+def usage() -> str:
+    rows = "".join(f"\n  {name:<10}{job}" for name, job in COMMANDS.items())
+    return f"facelet {__version__}: compact face embedders\n\nUsage: facelet COMMAND [--help]\n{rows}"
+
+
+def run(command: str, arguments: list[str] | None = None) -> None:
+    """Run one command. What the user can put right ends as one line on standard error, and exit status 1."""
+    try:
+        if command not in COMMANDS:
+            raise FaceletError(f"{command} is not a command; choose from {', '.join(COMMANDS)}")
+        importlib.import_module(f"facelet.commands.{command}").main(sys.argv[1:] if arguments is None else arguments)
+    except ModuleNotFoundError as error:
+        extra = "serve" if command == "serve" else "train"
+        sys.exit(f'error: facelet {command} needs {error.name}: in the facelet folder, run pip install ".[{extra}]"')
+    except (FaceletError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def main() -> None:
+    match sys.argv[1:]:
+        case [] | ["-h" | "--help"]:
+            print(usage())
+        case ["--version"]:
+            print(__version__)
+        case [command, *arguments]:
+            run(command, arguments)

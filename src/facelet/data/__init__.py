@@ -1,0 +1,1 @@
+"""Datasets, packs, samplers and augmentation."""

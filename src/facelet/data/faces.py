@@ -1,0 +1,91 @@
+"""Several packs, or a part of them, as one labelled set."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from filelock import FileLock
+from numpy.typing import NDArray
+
+from facelet.data.pack import CROP_SHAPE, Crops, Indices
+from facelet.runtime.files import atomic, cache_folder
+from facelet.runtime.images import CROP, Pixels, shrink
+
+
+@dataclass(frozen=True, eq=False)
+class Faces:
+    parts: Sequence[Crops]
+    rows: Indices
+    """Positions in the parts laid end to end."""
+    labels: Indices
+    people: list[str]
+
+    @classmethod
+    def of(cls, parts: Sequence[Crops]) -> Self:
+        """A name is one person in every part. A bare number is not: each dataset counts its own people from zero."""
+        known: dict[str, int] = {}
+        labels = []
+        for number, part in enumerate(parts):
+            names = [f"{number}:{name}" if name.isdigit() and len(parts) > 1 else name for name in part.people]
+            labels.append(np.array([known.setdefault(name, len(known)) for name in names])[part.labels])
+        return cls(parts, np.arange(sum(map(len, parts))), np.concatenate(labels), list(known))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def subset(self, chosen: NDArray[np.bool_] | Indices) -> Self:
+        present, labels = np.unique(self.labels[chosen], return_inverse=True)
+        return type(self)(self.parts, self.rows[chosen], labels, [self.people[label] for label in present])
+
+    def sample(self, count: int) -> Indices:
+        """The same `count` positions every time, spread at random, in order."""
+        return np.sort(np.random.default_rng(0).choice(len(self), min(count, len(self)), replace=False))
+
+    @property
+    def synthetic(self) -> bool:
+        return any(part.synthetic for part in self.parts)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Covers the crops, their order and their labels."""
+        digest = hashlib.sha256("".join(part.fingerprint for part in self.parts).encode())
+        digest.update(self.rows.tobytes() + self.labels.tobytes())
+        return digest.hexdigest()
+
+    def _locate(self, indices: Indices) -> tuple[Indices, Indices]:
+        starts = np.cumsum([0, *map(len, self.parts)])
+        owners = np.searchsorted(starts, self.rows[indices], side="right") - 1
+        return owners, self.rows[indices] - starts[owners]
+
+    def take(self, indices: Indices, size: int = CROP) -> Pixels:
+        owners, rows = self._locate(indices)
+        crops = np.empty((len(indices), size, size, CROP_SHAPE[2]), np.uint8)
+        for owner in np.unique(owners):
+            crops[owners == owner] = shrink(self.parts[owner].take(rows[owners == owner]), size)
+        return crops
+
+    def key(self, index: int) -> str:
+        (owner,), (row,) = self._locate(np.array([index]))
+        return str(self.parts[owner].key(row))
+
+    def chunks(self, step: int, size: int = CROP) -> Iterator[Pixels]:
+        for start in range(0, len(self), step):
+            yield self.take(np.arange(start, min(start + step, len(self))), size)
+
+    def derived(self, name: str, compute: Callable[[], Iterable[NDArray[Any]]]) -> Path:
+        """An .npy file in the cache with a row for each crop, filled from the chunks of `compute` on first use."""
+        path = cache_folder() / "derived" / f"{self.fingerprint[:16]}-{name}.npy"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock")):
+            if not path.exists():
+                with atomic(path) as partial, partial.open("wb") as file:
+                    for chunk in compute():
+                        if not file.tell():
+                            header = np.lib.format.header_data_from_array_1_0(chunk)
+                            np.lib.format.write_array_header_1_0(file, header | {"shape": (len(self), *chunk.shape[1:])})
+                        file.write(chunk.tobytes())
+        return path

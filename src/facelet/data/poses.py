@@ -1,0 +1,32 @@
+"""Head angles of aligned crops, estimated from detected landmarks."""
+
+import math
+
+import numpy as np
+
+from facelet.data.faces import Faces
+from facelet.data.parallel import in_parallel
+from facelet.runtime.alignment import head_angles
+from facelet.runtime.assets import YUNET
+from facelet.runtime.detectors import YuNet
+from facelet.runtime.engines import Floats
+from facelet.runtime.images import CROP, Pixels
+
+_CHUNK = 512
+
+
+def crop_angles(crops: Pixels) -> Floats:
+    """Yaw and pitch in degrees for each crop, NaN where no face is found."""
+    detector, angles = YuNet(min_score=0.3), np.full((len(crops), 2), np.nan, np.float32)
+    for crop, row in zip(crops, angles, strict=True):
+        if faces := detector.scan_at(crop, 96 / CROP, border=16):
+            row[:] = head_angles(max(faces, key=lambda face: face.score).landmarks)
+    return angles
+
+
+def angles(faces: Faces) -> Floats:
+    YUNET.path()  # if it is missing, say so before any worker starts
+    count = math.ceil(len(faces) / _CHUNK)
+    path = faces.derived("angles", lambda: in_parallel(crop_angles, faces.chunks(_CHUNK), count, "Head angles"))
+    found: Floats = np.load(path)
+    return found

@@ -1,0 +1,1 @@
+"""Targets that run an exported file."""

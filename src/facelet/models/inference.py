@@ -1,0 +1,22 @@
+"""Run a PyTorch backbone as the runtime runs an exported file."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from facelet.runtime.engines import Floats
+from facelet.runtime.images import Pixels, shrink
+
+
+def as_tensor(crops: Pixels, size: int, device: torch.device | str = "cpu") -> Tensor:
+    """NCHW float pixels, laid out channels-last."""
+    return torch.tensor(shrink(crops, size), device=device).permute(0, 3, 1, 2).float()
+
+
+@torch.no_grad()
+def raw_embeddings(backbone: nn.Module, size: int, crops: Pixels) -> Floats:
+    """`backbone` must be in eval mode."""
+    device = next(backbone.parameters()).device
+    step = 16 if device.type == "cpu" else 512  # on a CPU, a small batch stays in the cache
+    rows = [backbone(as_tensor(crops[i : i + step], size, device)) for i in range(0, len(crops), step)]
+    return np.asarray(torch.cat(rows).float().cpu())

@@ -1,0 +1,6 @@
+"""Face detectors behind one interface."""
+
+from facelet.runtime.detectors.base import Detector, Face
+from facelet.runtime.detectors.yunet import YuNet
+
+__all__ = ["Detector", "Face", "YuNet"]

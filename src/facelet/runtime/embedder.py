@@ -1,0 +1,90 @@
+"""Aligned crops in, unit vectors out."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from facelet.runtime.engines import Floats, open_engine
+from facelet.runtime.errors import require
+from facelet.runtime.files import StrPath
+from facelet.runtime.images import CROP, Pixels, shrink
+from facelet.runtime.metadata import Metadata, self_test_input
+
+# int8 kernels may round a step apart from one CPU to the next; wrong kernels are off by far more.
+SELF_TEST_COSINE = {"float": 0.9999, "int8": 0.98}
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """What a third party's file wants done first: `(pixel - mean) / std`, with channels in its own order."""
+
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+    bgr: bool = False
+
+    def __call__(self, crops: Pixels) -> Floats:
+        pixels = (crops[..., ::-1] if self.bgr else crops).astype(np.float32)
+        rows = pixels.reshape(-1, 3 * pixels.shape[2])  # NumPy broadcasts slowly over an axis of three
+        rows -= np.resize(np.array(self.mean, np.float32), rows.shape[1])
+        rows /= np.resize(np.array(self.std, np.float32), rows.shape[1])
+        return rows.reshape(pixels.shape)
+
+
+def unit(vectors: ArrayLike) -> Floats:
+    """Rows scaled to length one. A zero row stays zero, and so matches nothing."""
+    rows = np.asarray(vectors, np.float32)
+    scaled: Floats = rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), np.float32(1e-12))
+    return scaled
+
+
+class Embedder:
+    """A TFLite or ONNX face embedder. Use one instance a thread.
+
+    A file that facelet exported describes itself and must pass its self-test. Any other needs `preprocessing`.
+    """
+
+    def __init__(self, path: StrPath, *, threads: int = 1, preprocessing: Preprocessing | None = None) -> None:
+        self.path = Path(path)
+        self.engine = open_engine(self.path, threads)
+        self.size = self.engine.size
+        self.preprocessing = preprocessing
+        self.metadata = None if self.engine.metadata is None else Metadata.from_json(self.engine.metadata, path)
+        require(
+            self.metadata or preprocessing,
+            f"{path} was not exported by facelet, so its preprocessing (mean, std, bgr) must be stated",
+        )
+        require(not (self.metadata and preprocessing), f"{path} takes raw pixels: leave out the preprocessing")
+        output = self._run(self_test_input(self.size))[0]
+        self.dimensions = len(output)
+        if self.metadata:
+            self._check_self_test(self.metadata, output)
+
+    def embed(self, crops: ArrayLike) -> Floats:
+        """Unit float32 rows for aligned uint8 NHWC RGB crops, at the model's size or at 112."""
+        return unit(self.raw(crops))
+
+    def raw(self, crops: ArrayLike) -> Floats:
+        """As `embed`, but the model's own output, before L2 normalisation."""
+        pixels = np.asarray(crops)
+        if pixels.shape[:1] == (0,):
+            return np.empty((0, self.dimensions), np.float32)
+        require(pixels.dtype == np.uint8, f"crops must be uint8 pixels (0..255), not {pixels.dtype}")
+        side = CROP if self.size < CROP and pixels.shape[1:2] == (CROP,) else self.size
+        require(pixels.shape[1:] == (side, side, 3), f"crops must have shape (N, {side}, {side}, 3), not {pixels.shape}")
+        step = self.engine.batch
+        return np.concatenate([self._run(pixels[i : i + step]) for i in range(0, len(pixels), step)])
+
+    def _run(self, crops: Pixels) -> Floats:
+        crops = shrink(crops, self.size)
+        return self.engine.invoke(self.engine.prepare(self.preprocessing(crops) if self.preprocessing else crops))
+
+    def _check_self_test(self, metadata: Metadata, output: Floats) -> None:
+        expected = metadata.self_test
+        cosine = float(unit(output) @ unit(expected)) if len(expected) == len(output) else 0.0
+        require(
+            cosine >= SELF_TEST_COSINE.get(metadata.precision, 1.0),
+            f"{self.path} fails its self-test in {self.engine.name} (cosine {cosine:.4f} to the stored output): "
+            "the file is damaged, or this engine computes it wrongly",
+        )

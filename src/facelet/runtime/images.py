@@ -1,0 +1,58 @@
+"""Decoding and resizing, the same for training, evaluation and deployment."""
+
+import io
+import warnings
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from facelet.runtime.errors import FaceletError, first_line, require
+
+Pixels = NDArray[np.uint8]
+"""RGB with the channel last."""
+
+CROP = 112
+"""Side of an aligned crop. Smaller models see this crop shrunk by area."""
+
+MAX_PIXELS = 150_000_000
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "TIFF", "GIF")
+SUFFIXES = frozenset(".jpg .jpeg .jfif .png .webp .bmp .pgm .ppm .pnm .tif .tiff .gif".split())
+
+
+def decode(encoded: bytes) -> Pixels:
+    """An image file's bytes as upright 8-bit RGB."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            image: Image.Image = Image.open(io.BytesIO(encoded), formats=FORMATS)
+        require(
+            image.width * image.height <= MAX_PIXELS,
+            f"{image.width}x{image.height} is over the limit of {MAX_PIXELS // 10**6} megapixels",
+        )
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith("I"):  # Pillow's own conversion would clip 16-bit grey to white
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    except Image.UnidentifiedImageError:
+        raise FaceletError(f"not an image (supported: {', '.join(FORMATS)})") from None
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise FaceletError(first_line(error)) from None
+
+
+def shrink(crops: Pixels, size: int) -> Pixels:
+    """A batch of square crops at `size`, by area."""
+    if crops.shape[1] == size:
+        return crops
+    small = np.empty((len(crops), size, size, 3), np.uint8)
+    for crop, target in zip(crops, small, strict=True):
+        cv2.resize(crop, (size, size), dst=target, interpolation=cv2.INTER_AREA)
+    return small
+
+
+def resize(image: Pixels, width: int, height: int) -> Pixels:
+    """Any resize without aliasing. Halving is OpenCV's fast case, so most of a large reduction is made of it."""
+    while image.shape[1] >= 2 * width and image.shape[0] >= 2 * height:
+        half = (image.shape[1] // 2, image.shape[0] // 2)
+        image = np.asarray(cv2.resize(image, half, interpolation=cv2.INTER_LINEAR))
+    return image if image.shape[:2] == (height, width) else np.asarray(cv2.resize(image, (width, height)))

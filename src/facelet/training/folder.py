@@ -1,0 +1,89 @@
+"""A run's folder: its config, checkpoint, weights and logs."""
+
+import csv
+import io
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from omegaconf import OmegaConf
+
+from facelet.data.faces import Faces
+from facelet.models.weights import CHECKPOINT, CHECKPOINT_FORMAT, WEIGHTS, read_checkpoint
+from facelet.runtime.errors import require
+from facelet.runtime.files import atomic, write_atomic
+from facelet.training.clock import Clock
+from facelet.training.config import TrainConfig
+from facelet.training.student import Student
+
+CONFIG = "config.yaml"
+BEST = "best.safetensors"
+
+
+class RunFolder:
+    def __init__(self, config: TrainConfig) -> None:
+        self.config, self.path = config, config.folder
+        self.history: list[dict[str, Any]] = []
+        """The rows of metrics.csv."""
+        self.best: dict[str, float] = {}
+        self._found = read_checkpoint(self.path / CHECKPOINT) if (self.path / CHECKPOINT).exists() else None
+        if self._found:
+            then, now = self._found["recipe"], config.recipe()
+            changes = ", ".join(f"{key} was {then[key]}" for key in now if then.get(key, now[key]) != now[key])
+            require(not changes, f"{self.path} holds another run ({changes}): give a new out=, with init= to build on it")
+        else:
+            require(not (self.path / WEIGHTS).exists(), f"{self.path} already holds trained weights: give a new out=")
+
+    def resume(self, students: list[Student], clock: Clock, faces: Faces) -> bool:
+        if self._found is None:
+            return False
+        require(
+            self._found["data"] == faces.fingerprint,
+            f"the images or labels have changed since {self.path} was saved: give a new out=, with init= to build on it",
+        )
+        for student, model in zip(students, self._found["models"], strict=True):
+            student.restore(model)
+        clock.restore(self._found["clock"])
+        self.history, self.best, self._found = self._found["history"], self._found["best"], None
+        return True
+
+    def of(self, student: Student) -> Path:
+        return self.path if student.config is self.config else self.path / student.name
+
+    def write_config(self, students: list[Student]) -> None:
+        for student in students:
+            # Companions train on the lead's data and schedule, and `init` brings its own backbone.
+            resolved = asdict(self.config) | {key: asdict(student.config)[key] for key in ("head", "optim", "init")}
+            resolved |= {"name": student.name, "backbone": asdict(student.architecture), "size": student.size}
+            write_atomic(self.of(student) / CONFIG, OmegaConf.to_yaml(resolved))
+        for leftover in self.path.rglob(".partial-*"):  # from a kill during a save
+            leftover.unlink()
+
+    def save(self, students: list[Student], clock: Clock, faces: Faces, training: dict[str, Any]) -> None:
+        results = [student.trained(training) for student in students]
+        models = [
+            student.snapshot() | {"weights": result.backbone.state_dict(), "description": json.dumps(result.description())}
+            for student, result in zip(students, results, strict=True)
+        ]
+        checkpoint = {"format": CHECKPOINT_FORMAT, "recipe": self.config.recipe(), "data": faces.fingerprint}
+        checkpoint |= {"clock": clock.snapshot(), "models": models, "history": self.history, "best": self.best}
+        with atomic(self.path / CHECKPOINT) as partial:
+            torch.save(checkpoint, partial)
+        for student, result in zip(students, results, strict=True):
+            result.save(self.of(student) / WEIGHTS)
+        self.write_history()
+
+    def is_complete(self, students: list[Student]) -> bool:
+        """False after a kill between the writing of the checkpoint and of the weights."""
+        files = [self.of(student) / WEIGHTS for student in students]
+        saved = (self.path / CHECKPOINT).stat().st_mtime
+        return all(file.exists() and file.stat().st_mtime >= saved for file in files)
+
+    def write_history(self) -> None:
+        text = io.StringIO()
+        writer = csv.DictWriter(text, list({key: None for row in self.history for key in row}))
+        writer.writeheader()
+        writer.writerows(self.history)
+        write_atomic(self.path / "metrics.csv", text.getvalue())

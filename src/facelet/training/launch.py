@@ -1,0 +1,101 @@
+"""Processes and devices: one, several started here, or those of torchrun or SLURM."""
+
+import ctypes
+import logging
+import os
+import platform
+import sys
+import warnings
+from collections.abc import Callable
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import joblib
+import torch
+from lightning.fabric.plugins.environments.lightning import find_free_network_port
+from lightning.pytorch import Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
+from lightning.pytorch.strategies import DDPStrategy
+
+from facelet.runtime.errors import FaceletError, require
+from facelet.training.config import TrainerConfig
+
+
+def _launched() -> tuple[int, int] | None:
+    """Processes on this node and in all, if a launcher started this one."""
+    if "LOCAL_WORLD_SIZE" in os.environ:
+        return int(os.environ["LOCAL_WORLD_SIZE"]), int(os.environ["WORLD_SIZE"])
+    if SLURMEnvironment.detect() and "SLURM_STEP_ID" in os.environ and (tasks := int(os.environ["SLURM_NTASKS"])) > 1:
+        return tasks // int(os.environ["SLURM_NNODES"]), tasks
+    return None
+
+
+def _on_gpu(options: TrainerConfig) -> bool:
+    return options.accelerator == "gpu" or (options.accelerator == "auto" and torch.cuda.is_available())
+
+
+def on_every_rank(options: TrainerConfig, work: Callable[..., None], *arguments: Any) -> None:
+    """Lightning's own launcher would run the whole command again, and with it every job of a sweep."""
+    wanted, found = (_launched() or (options.devices,))[0], torch.cuda.device_count()
+    require(not _on_gpu(options) or wanted <= found, f"{wanted} GPUs are asked for, and this machine has {found}")
+    if options.devices == 1 or _launched():
+        work(*arguments)
+        return
+    ranks = torch.multiprocessing.get_context("spawn")
+    errors = ranks.SimpleQueue()
+    try:
+        torch.multiprocessing.spawn(_rank, (options.devices, find_free_network_port(), errors, work, arguments), options.devices)  # type: ignore[attr-defined,no-untyped-call]
+    except (torch.multiprocessing.ProcessExitedException, torch.multiprocessing.ProcessRaisedException):  # type: ignore[attr-defined]
+        if errors.empty():
+            raise
+        raise FaceletError(errors.get()) from None
+
+
+def _rank(rank: int, world: int, port: int, errors: Any, work: Callable[..., None], arguments: tuple[Any, ...]) -> None:
+    places = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "LOCAL_RANK": rank, "RANK": rank}
+    os.environ.update({key: str(value) for key, value in (places | {"WORLD_SIZE": world, "LOCAL_WORLD_SIZE": world}).items()})
+    try:
+        work(*arguments)
+    except FaceletError as error:
+        errors.put(str(error))
+        sys.exit(1)
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the kernel, and a CPU step then spends a fifth of its time on page faults."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # from malloc.h
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 2**31 - 1)
+        mallopt(mmap_max, 0)
+
+
+def make_trainer(options: TrainerConfig, folder: Path) -> Trainer:
+    local, world = _launched() or (1, 1)
+    if options.threads or local > 1:
+        torch.set_num_threads(options.threads or max(1, joblib.cpu_count() // local))
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", module="lightning")  # advice on choices that are made on purpose here
+    if _on_gpu(options):
+        torch.set_float32_matmul_precision("high")
+    else:
+        _keep_freed_memory()
+    # The timeout outlasts one rank's preparing of a large dataset while the others wait.
+    ddp = DDPStrategy(timeout=timedelta(hours=12), broadcast_buffers=False)
+    alone_or_ours = world == 1 or not ("TORCHELASTIC_RUN_ID" in os.environ or "LOCAL_WORLD_SIZE" not in os.environ)
+    return Trainer(
+        accelerator="gpu" if _on_gpu(options) else "cpu",
+        devices=local,
+        num_nodes=world // local,
+        strategy=ddp if world > 1 else "auto",
+        plugins=[LightningEnvironment()] if alone_or_ours else None,
+        logger=TensorBoardLogger(folder, name="", version="tensorboard", default_hp_metric=False),
+        max_epochs=1,  # one endless stream of steps, which the clock ends
+        use_distributed_sampler=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+    )

@@ -1,0 +1,110 @@
+"""What happens between steps: logging, health checks, verification and saving."""
+
+import sys
+import time
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Callback, Trainer
+from rich.progress import Progress
+
+from facelet.data.faces import Faces
+from facelet.data.parallel import progress_bar
+from facelet.evaluation.metrics import all_pairs
+from facelet.models.inference import raw_embeddings
+from facelet.runtime.embedder import unit
+from facelet.runtime.errors import require
+from facelet.training.folder import BEST, RunFolder
+from facelet.training.module import Training
+from facelet.training.student import Student
+
+COLLAPSED_SPREAD = 0.01
+"""Mean distance of a batch's unit embeddings from their centre. Healthy runs are near 1."""
+
+
+class Monitor(Callback):
+    def __init__(self, training: Training, folder: RunFolder, dev: Faces | None, provenance: dict[str, Any]) -> None:
+        self.training, self.folder, self.dev, self.provenance = training, folder, dev, provenance
+        self.options, self.clock = training.config.trainer, training.clock
+        self._crops = None if dev is None else dev.take(np.arange(len(dev)))
+        self._checks = int(training.progress * self.options.checks)
+        self._logged = (self.clock.step, self.clock.spent)
+        self._saved = time.monotonic()
+        self._bar: Progress = progress_bar()
+        self._task = self._bar.add_task("Training", total=1000)
+
+    def on_train_start(self, trainer: Trainer, *_: Any) -> None:
+        if trainer.is_global_zero:
+            self._bar.start()
+
+    def teardown(self, *_: Any, **__: Any) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+    def on_exception(self, *_: Any, **__: Any) -> None:
+        self.teardown()
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        checks = int(self.training.progress * self.options.checks)
+        verify, self._checks = checks > self._checks, checks
+        if not verify and self.clock.step % self.options.log_steps:
+            return
+        figures = self.training.drain()
+        for student in self.training.students:
+            self._check_health(student, figures[student.name], trainer)
+        if not trainer.is_global_zero:
+            return
+        (step, spent), batch = self._logged, self.training.config.batch * trainer.world_size
+        rate = (self.clock.step - step) * batch / (self.clock.spent - spent)
+        for student in self.training.students:
+            row = figures[student.name] | {"lr": float(student.rate), "images_per_second": rate}
+            self._log(student, row | (self._verify(student, row) if verify else {}), trainer)
+        loss = figures[self.training.students[0].name]["loss"]
+        self._bar.update(self._task, completed=1000 * self.training.progress, description=f"loss {loss:.3f}, {rate:,.0f} images/s")
+        if verify or time.monotonic() - self._saved >= 60 * self.options.save_minutes:
+            self.save()
+        self._logged = (self.clock.step, self.clock.spent)
+
+    def save(self) -> None:
+        self.folder.save(self.training.students, self.clock, self.training.batches.faces, self._provenance())
+        self._saved = time.monotonic()
+
+    def _provenance(self) -> dict[str, Any]:
+        seen = self.clock.step * self.training.config.batch * self.provenance["processes"]
+        done = {"images_seen": seen, "minutes": round(self.clock.spent / 60, 2), "finished": self.training.progress >= 1}
+        return self.provenance | done
+
+    def _check_health(self, student: Student, figures: dict[str, float], trainer: Trainer) -> None:
+        """Every rank reaches the same verdict, so none is left waiting for another."""
+        kept = f"{student.name} at step {self.clock.step}; the last good checkpoint is kept"
+        faults = torch.tensor([figures["skipped"] > 0.5 or not student.is_finite(), figures["spread"] < COLLAPSED_SPREAD])
+        diverged, collapsed = trainer.strategy.reduce(faults.float().to(student.rate.device), reduce_op="sum").tolist()
+        require(not diverged, f"training diverged: loss or weights are not finite ({kept}). Try a lower optim.lr")
+        require(
+            not collapsed,
+            f"the embeddings collapsed to one point ({kept}). Try a lower optim.lr, head.mining=semihard or a teacher",
+        )
+
+    def _verify(self, student: Student, row: dict[str, float]) -> dict[str, float]:
+        figures = {}
+        line = f"{self.training.progress:4.0%} {student.name}: step {self.clock.step:,}, loss {row['loss']:.3f}"
+        line += f", {row['images_per_second']:,.0f} images/s"
+        if self.dev is not None and self._crops is not None:
+            scores = all_pairs(unit(raw_embeddings(student.averaged.eval(), student.size, self._crops)), self.dev.labels)
+            figures = {"held_out_eer": scores.equal_error()}
+            figures |= {f"held_out_tar_{t.far:.0e}": t.tar for t in scores.thresholds()[:3]}
+            line += f"; held-out EER {figures['held_out_eer']:.2%}"
+            line += "".join(f", TAR {t.tar:.1%} at FAR {t.far:.0e}" for t in scores.thresholds()[:3][-1:])
+            if figures["held_out_eer"] <= self.folder.best.get(student.name, 1):
+                self.folder.best[student.name] = figures["held_out_eer"]
+                student.trained(self._provenance()).save(self.folder.of(student) / BEST)
+        print(line, file=sys.stderr, flush=True)
+        return figures
+
+    def _log(self, student: Student, row: dict[str, float], trainer: Trainer) -> None:
+        position = {"model": student.name, "step": self.clock.step, "seconds": round(self.clock.spent, 2)}
+        self.folder.history.append(position | {name: float(f"{value:.6g}") for name, value in row.items()})
+        prefix = f"{student.name}/" if len(self.training.students) > 1 else ""
+        for logger in trainer.loggers:
+            logger.log_metrics({prefix + name: value for name, value in row.items()}, self.clock.step)

@@ -1,0 +1,101 @@
+"""Optimizers and the learning-rate schedule. No step reads a value back to the host."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from facelet.runtime.errors import require
+
+SCHEDULES = ("linear", "cosine", "steps")
+
+
+@dataclass
+class OptimConfig:
+    name: str = "muon"
+    lr: float = 0.01
+    weight_decay: float = 0.05
+    """On convolutions and class centres. Norms, biases and PReLU slopes have none."""
+    schedule: str = "linear"
+    """Down to zero in a line or a cosine, or `steps`: a tenth at 60%, 85% and 95% of the run."""
+    warmup: float = 0.03
+    """The share of the run over which the learning rate rises."""
+    average: float = 0.02
+    """Weights are averaged over about this share of the steps so far. Zero turns averaging off."""
+    clip: float = 5.0
+    fine_tune: float = 0.1
+    """A run with `init` multiplies the learning rate by this."""
+
+    def __post_init__(self) -> None:
+        require(self.name in ("muon", "adamw", "sgd"), f"optim.name={self.name} is not one of muon, adamw, sgd")
+        require(self.schedule in SCHEDULES, f"optim.schedule={self.schedule} is not one of {', '.join(SCHEDULES)}")
+        for name in ("lr", "clip", "fine_tune"):
+            require(0 < getattr(self, name) < math.inf, f"optim.{name} must be positive, not {getattr(self, name)}")
+        for name in ("weight_decay", "warmup", "average"):
+            require(0 <= getattr(self, name) < 1, f"optim.{name} must be from 0 to below 1, not {getattr(self, name)}")
+
+    def rate(self, progress: float) -> float:
+        decay = {
+            "linear": 1 - progress,
+            "cosine": (1 + math.cos(math.pi * progress)) / 2,
+            "steps": 0.1 ** sum(progress >= point for point in (0.6, 0.85, 0.95)),
+        }[self.schedule]
+        return self.lr * decay * (min(1, 0.01 + progress / self.warmup) if self.warmup else 1)
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Bring every singular value near one, with five Newton-Schulz steps on a batch of wide matrices."""
+    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    x = x.bfloat16() if x.is_cuda else x
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315), x, beta=3.4445)
+    return x.float()
+
+
+class Muon(torch.optim.Optimizer):
+    """Orthogonalised momentum (Jordan et al. 2024), scaled to the size of AdamW's steps (Liu et al. 2025).
+
+    Unlike PyTorch's own, it takes convolution kernels, and does all those of one shape in one batch.
+    """
+
+    found_inf: Tensor
+
+    def __init__(self, parameters: Iterable[nn.Parameter], weight_decay: float, momentum: float = 0.95) -> None:
+        by_shape = defaultdict(list)
+        for parameter in parameters:
+            by_shape[parameter.shape].append(parameter)
+        groups = [{"params": group} for group in by_shape.values()]
+        super().__init__(groups, {"lr": 0.0, "weight_decay": weight_decay, "momentum": momentum})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            parameters, beta = group["params"], group["momentum"]
+            gradient = torch.stack([parameter.grad for parameter in parameters]).flatten(2).nan_to_num_(0, 0, 0)
+            momentum = self.state[parameters[0]].setdefault("momentum", torch.zeros_like(gradient))
+            update = gradient.lerp_(momentum.lerp_(gradient, 1 - beta), beta)
+            rows, columns = update.shape[1:]
+            update = orthogonalise(update.mT).mT if rows > columns else orthogonalise(update)
+            weights = torch.stack(parameters)
+            update = update.reshape(weights.shape) * 0.2 * max(rows, columns) ** 0.5 + group["weight_decay"] * weights
+            torch._foreach_copy_(parameters, (weights - group["lr"] * (1 - self.found_inf) * update).unbind())
+
+
+def build_optimizers(config: OptimConfig, backbone: nn.Module, head: nn.Module | None) -> list[torch.optim.Optimizer]:
+    """The caller sets each group's `lr`, and each optimizer's `found_inf`, which skips a step."""
+    dense = [m.weight for m in backbone.modules() if isinstance(m, nn.Conv2d | nn.Linear) and m.weight.shape[1] > 3]
+    dense = dense if config.name == "muon" else []  # depthwise and first layers are too thin to orthogonalise
+    rest = [p for p in (*backbone.parameters(), *(head.parameters() if head else ())) if all(p is not d for d in dense)]
+    groups = [
+        {"params": [p for p in rest if p.ndim > 1], "weight_decay": config.weight_decay},
+        {"params": [p for p in rest if p.ndim <= 1], "weight_decay": 0.0},
+    ]
+    if config.name == "sgd":
+        return [torch.optim.SGD(groups, momentum=0.9, fused=True)]
+    adamw = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True, capturable=rest[0].is_cuda)
+    return [adamw, Muon(dense, config.weight_decay)] if dense else [adamw]

@@ -1,0 +1,140 @@
+"""Teachers for distillation, and the map from their embeddings to a student's."""
+
+import hashlib
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from facelet.data.faces import Faces
+from facelet.data.parallel import tracked
+from facelet.models.inference import as_tensor
+from facelet.models.third_party import load_timm
+from facelet.models.weights import find_weights, load_trained
+from facelet.runtime.embedder import Embedder, Preprocessing
+from facelet.runtime.engines import open_engine
+from facelet.runtime.errors import require
+from facelet.runtime.files import models_folder, sha256
+from facelet.runtime.images import CROP, Pixels
+
+MODES = ("auto", "online", "cached")
+
+
+@dataclass
+class TeacherConfig:
+    path: str | None = None
+    """An ONNX file, a facelet run, checkpoint or zoo folder, or weights for `timm`. Also sought in FACELET_MODELS."""
+    timm: str | None = None
+    """The timm architecture that the weights belong to."""
+    mean: list[float] = field(default_factory=lambda: [127.5])
+    std: list[float] = field(default_factory=lambda: [127.5])
+    bgr: bool = False
+    """`(pixel - mean) / std` and the channel order, for a teacher that is not facelet's."""
+    mode: str = "auto"
+    """`online` runs it on every augmented batch; `cached` once on each image and its mirror. `auto`: online on a GPU."""
+    weight: float = 30.0
+    """Of the distillation loss, beside a head's."""
+
+    def __post_init__(self) -> None:
+        require(self.mode in MODES, f"teacher.mode={self.mode} is not one of {', '.join(MODES)}")
+        require(self.weight > 0, f"teacher.weight must be positive, not {self.weight}")
+        require({len(self.mean), len(self.std)} <= {1, 3}, "teacher.mean and teacher.std need one or three values")
+        require(all(self.std), "teacher.std must not be zero")
+
+
+def at_size(pixels: Tensor, size: int) -> Tensor:
+    """Channels-last pixels at a network's size. Shrinking rounds as the runtime's does."""
+    if pixels.shape[-1] > size:
+        pixels = (F.adaptive_avg_pool2d(pixels, size) + 0.5).floor()
+    elif pixels.shape[-1] < size:
+        pixels = F.interpolate(pixels, size, mode="bilinear")
+    return pixels.contiguous(memory_format=torch.channels_last)
+
+
+class _Engine(nn.Module):
+    """An exported file in its engine, on the CPU wherever the training is."""
+
+    def __init__(self, embedder: Embedder) -> None:
+        super().__init__()
+        self.embedder = embedder
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        crops = pixels.permute(0, 2, 3, 1).round().clamp(0, 255).byte().contiguous().cpu().numpy()
+        return torch.from_numpy(self.embedder.raw(crops)).to(pixels.device)
+
+
+class Teacher(nn.Module):
+    """Raw NCHW pixels at any size in, unit embeddings out."""
+
+    def __init__(self, config: TeacherConfig) -> None:
+        super().__init__()
+        path = Path(str(config.path)).expanduser()
+        path = models_folder() / path if not path.exists() and (models_folder() / path).exists() else path
+        preprocessing = Preprocessing(tuple(config.mean), tuple(config.std), config.bgr)
+        self.network: nn.Module
+        if path.suffix.lower() in (".onnx", ".tflite"):
+            stated = None if open_engine(path).metadata else preprocessing
+            embedder = Embedder(path, threads=torch.get_num_threads(), preprocessing=stated)
+            self.network, self.size = _Engine(embedder), embedder.size
+        elif config.timm:
+            self.network, self.size = load_timm(config.timm, path, preprocessing), CROP
+        else:
+            path = find_weights(path)
+            trained = load_trained(path)
+            self.network, self.size = trained.backbone, trained.size
+        self.name = path.parent.name if path.stem in ("weights", "last") else path.stem
+        self.fingerprint = hashlib.sha256(f"{sha256(path)}{preprocessing}".encode()).hexdigest()
+        self.in_torch = not isinstance(self.network, _Engine)
+        self.eval().requires_grad_(False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        with torch.autocast("cuda", torch.float16, enabled=pixels.is_cuda, cache_enabled=False):
+            raw = self.network(at_size(pixels, self.size))
+        return F.normalize(raw.float().nan_to_num(0, 0, 0))
+
+    def embed(self, crops: Pixels, device: torch.device) -> Tensor:
+        return torch.cat([self(part) for part in as_tensor(crops, CROP, device).split(_step(device))]).cpu()
+
+    def cache(self, faces: Faces, device: torch.device) -> Path:
+        """A file of float16 embeddings, with a row of two for each crop: as it is, and mirrored."""
+        step = _step(device)
+
+        def rows(crops: Pixels) -> np.ndarray:
+            views = [self.embed(view, device) for view in (crops, np.ascontiguousarray(crops[:, :, ::-1]))]
+            return torch.stack(views, 1).half().numpy()
+
+        chunks = tracked(faces.chunks(step), math.ceil(len(faces) / step), "Caching the teacher")
+        return faces.derived(f"teacher-{self.fingerprint[:16]}", lambda: map(rows, chunks))
+
+
+def _step(device: torch.device) -> int:
+    return 32 if device.type == "cpu" else 1024
+
+
+class Projection(nn.Module):
+    """Centres the teacher's embeddings and keeps their main directions. Angles survive; a learned map would bend them."""
+
+    mean: Tensor
+    matrix: Tensor
+
+    def __init__(self, teacher: Tensor, embedding: int, student: Tensor | None = None) -> None:
+        """`teacher` is a sample of its embeddings. A trained `student`'s, of the same crops, set the rotation."""
+        super().__init__()
+        mean = teacher.mean(0)
+        centred = (teacher - mean).double()
+        main = torch.linalg.eigh(centred.T @ centred).eigenvectors[:, -embedding:]
+        if student is None:
+            # Any rotation will do, and a random one spreads the variance evenly, which suits an int8 output.
+            wanted = torch.randn(main.shape[1], embedding, dtype=torch.float64)
+        else:
+            wanted = (centred @ main).T @ F.normalize(student).double()
+        left, _, right = torch.linalg.svd(wanted, full_matrices=False)
+        self.register_buffer("mean", mean)
+        self.register_buffer("matrix", (main @ left @ right).float())
+
+    def forward(self, teacher: Tensor) -> Tensor:
+        return F.normalize((teacher.float() - self.mean) @ self.matrix)
