@@ -1,7 +1,6 @@
-# For hundreds of epochs with an online teacher: most faces are new ones.
-mix: 0.6
+# For long runs with an online teacher: most faces are new ones.
+mix: 0.9
 reshape: 0.5
-jitter: 0.5
 light: 0.5
-blur: 0.15
-distance: 0.22
+blur: 0.12
+distance: 0.2

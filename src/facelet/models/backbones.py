@@ -3,7 +3,7 @@
 import math
 import pkgutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import nn
 
@@ -41,15 +41,16 @@ class BackboneConfig:
 class _Stack:
     """Collects layers, and keeps track of the channels and the side of the map."""
 
-    def __init__(self, config: BackboneConfig, size: int, channels: int, *, kernel: int, stride: int, multiple: int):
+    def __init__(self, config: BackboneConfig, size: int, channels: int, *, kernel: int, stride: int, multiple: int = 8, least: int = 8) -> None:
         self.config, self.activation, self.multiple = config, config.activation, multiple
+        self.least = least
         self.channels, self.size = self.scaled(channels), math.ceil(size / stride)
         self.layers: list[nn.Module] = [Stem(self.channels, kernel, size=size, stride=stride, activation=self.activation)]
 
     def scaled(self, channels: int) -> int:
-        return round_channels(channels * self.config.width, self.multiple)
+        return max(self.least, round_channels(channels * self.config.width, self.multiple))
 
-    def stage(self, block: Callable[..., nn.Module], expansion: float, channels: int, blocks: int, stride: int) -> None:
+    def stage(self, block: Callable[..., nn.Module], expansion: float, channels: int, blocks: float, stride: int) -> None:
         for index in range(max(1, round(blocks * self.config.depth))):
             step = stride if index == 0 else 1
             hidden, outputs = round_channels(self.channels * expansion, self.multiple), self.scaled(channels)
@@ -63,7 +64,7 @@ class _Stack:
 
 def mobilefacenet(config: BackboneConfig, size: int) -> nn.Module:
     """Table 1 of Chen et al. 2018."""
-    stack = _Stack(config, size, 64, kernel=3, stride=2, multiple=8)
+    stack = _Stack(config, size, 64, kernel=3, stride=2)
     channels = stack.channels
     stack.layers.append(Conv(channels, channels, 3, size=stack.size, groups=channels, activation=config.activation))
     for stage in ((2, 64, 5, 2), (4, 128, 1, 2), (2, 128, 6, 1), (4, 128, 1, 2), (2, 128, 2, 1)):
@@ -73,7 +74,7 @@ def mobilefacenet(config: BackboneConfig, size: int) -> nn.Module:
 
 def mobilenetv2(config: BackboneConfig, size: int) -> nn.Module:
     """Table 2 of Sandler et al. 2018, without its last stride, and with MobileFaceNet's ending."""
-    stack = _Stack(config, size, 32, kernel=3, stride=2, multiple=8)
+    stack = _Stack(config, size, 32, kernel=3, stride=2)
     stages = ((1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 1), (6, 320, 1, 1))
     for stage in stages[: config.stages]:
         stack.stage(bottleneck, *stage)
@@ -87,7 +88,25 @@ def fused(inputs: int, hidden: int, outputs: int, *, size: int, stride: int, act
     return Residual(*layers) if stride == 1 and inputs == outputs else nn.Sequential(*layers)
 
 
+def faceletnet(config: BackboneConfig, size: int) -> nn.Module:
+    """Made for int8 latency. `width` is the one dial: depth follows it, with its square root.
+
+    Engines run dense convolutions at several times the rate of depthwise ones, but a dense layer takes more flash
+    for each channel. So it is dense while channels are few, and depthwise once they are many. The stem reaches a
+    28x28 map at once from either input size, which keeps a microcontroller's arena small.
+    """
+    config = replace(config, depth=config.depth * math.sqrt(config.width))
+    stack = _Stack(config, size, 32, kernel=4, stride=size // 28, multiple=16, least=32)
+    stack.stage(fused, 1, 32, 1.7, 1)
+    stack.stage(fused, 1, 64, 4, 2)
+    stack.stage(fused, 1, 96, 3, 2)
+    stack.stage(bottleneck, 3, 96, 4, 1)
+    stack.stage(bottleneck, 2.5, 160, 4, 2)
+    return stack.finish(stack.scaled(512))
+
+
 BACKBONES: dict[str, Callable[[BackboneConfig, int], nn.Module]] = {
+    "faceletnet": faceletnet,
     "mobilefacenet": mobilefacenet,
     "mobilenetv2": mobilenetv2,
 }

@@ -1,0 +1,3 @@
+# `width` is its one dial for size.
+name: faceletnet
+embedding: 192

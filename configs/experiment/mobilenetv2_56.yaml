@@ -1,0 +1,13 @@
+# @package _global_
+# A reference model.
+defaults:
+  - /recipe/distil@_global_
+  - override /backbone: mobilenetv2_imagenet
+
+name: mobilenetv2_56
+size: 56
+backbone:
+  stages: 5
+steps: 4500
+optim:
+  lr: 0.008
