@@ -7,9 +7,14 @@ from facelet import __version__
 from facelet.runtime.errors import FaceletError
 
 COMMANDS = {
+    "download": "Fetch LFW",
+    "inspect": "Describe a dataset or an exported model",
+    "prepare": "Turn photos into a pack of aligned crops",
     "train": "Train a backbone, or resume a run",
     "export": "Write float and int8 TFLite and ONNX files",
     "evaluate": "Score a model on a suite, with its latency",
+    "validate": "Run an exported file on a target device",
+    "table": "Turn result files into tables",
     "bench": "Time facelet beside plain baselines",
 }
 

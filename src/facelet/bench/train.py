@@ -1,9 +1,7 @@
 """The training engine beside the usual PyTorch loop."""
 
-import itertools
 import tempfile
 import time
-import zipfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -18,12 +16,12 @@ from torch.utils.data import DataLoader, Dataset, RandomSampler
 
 from facelet.data.augment import Augment
 from facelet.data.datasets import DataConfig
-from facelet.data.sources import open_source
+from facelet.data.formats import open_source
 from facelet.data.synthetic import write_faces
-from facelet.evaluation.machine import processor
 from facelet.models.backbones import build_backbone
 from facelet.models.heads import HEADS
 from facelet.runtime.images import decode, shrink
+from facelet.runtime.probe import processor
 from facelet.training.config import TrainConfig, TrainerConfig
 from facelet.training.module import Training
 from facelet.training.run import train
@@ -41,9 +39,9 @@ def _now() -> float:
 class _Photos(Dataset[tuple[Tensor, int]]):
     def __init__(self, path: Path, size: int) -> None:
         source = open_source(path)
-        numbers = {person: label for label, person in enumerate(dict.fromkeys(source.people.values()))}
+        numbers = {person: label for label, person in enumerate(dict.fromkeys(source.owners))}
         # Held in memory, which spares the baseline the reading of files.
-        self.files = [(source.store.read(key), numbers[person]) for key, person in source.people.items()]
+        self.files = [(source.read(index), numbers[person]) for index, person in enumerate(source.owners)]
         self.size, self.classes = size, len(numbers)
 
     def __len__(self) -> int:
@@ -61,8 +59,13 @@ def _baseline(config: TrainConfig, steps: int) -> dict[str, float]:
     photos = _Photos(Path(config.data.path), config.size)
     sampler = RandomSampler(photos, num_samples=config.batch * (steps + _WARMUP))
     workers = min(12, joblib.cpu_count())
-    loader = DataLoader(photos, config.batch, sampler=sampler, num_workers=workers, pin_memory=gpu, multiprocessing_context="fork")
-    backbone, augment = build_backbone(config.backbone, config.size).to(device), Augment(config.augment, config.size).to(device)
+    loader = DataLoader(
+        photos, config.batch, sampler=sampler, num_workers=workers, pin_memory=gpu, multiprocessing_context="fork"
+    )
+    backbone, augment = (
+        build_backbone(config.backbone, config.size).to(device),
+        Augment(config.augment, config.size).to(device),
+    )
     head = HEADS[config.head.name](config.head, config.backbone.embedding, photos.classes).to(device)
     optimizer = torch.optim.AdamW([*backbone.parameters(), *head.parameters()])
     ramp, start = torch.ones((), device=device), 0.0

@@ -1,13 +1,13 @@
 """What the commands with plain flags share."""
 
 import json
-import sys
 from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Level = Annotated[int | None, typer.Option(min=1, help="How many folders up from a photo its person is.")]
 
 
 def new_app() -> typer.Typer:
@@ -24,6 +24,14 @@ def show(facts: dict[str, Any], as_json: bool) -> None:
         return
     width = max(map(len, facts))
     for name, value in facts.items():
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        print(f"{name.replace('_', ' '):<{width}}  {text}")
-    sys.stdout.flush()
+        lines = [_plain(item) for item in (value if isinstance(value, list) else [value])] or ["none"]
+        print(f"{name.replace('_', ' '):<{width}}  " + ("\n" + " " * (width + 2)).join(lines), flush=True)
+
+
+def _plain(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(
+            f"{key}: {json.dumps(item) if isinstance(item, dict) else _plain(item)}" for key, item in value.items()
+        )
+    text = ", ".join(map(_plain, value)) if isinstance(value, list | tuple) else str(value)
+    return "".join(letter if letter.isprintable() else "?" for letter in text)  # a file name may hold escape codes

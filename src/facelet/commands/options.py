@@ -38,7 +38,12 @@ def describe(schema: type) -> str:
             shown = ",".join(map(str, default)) if isinstance(default, list) else "" if default is None else default
             lines.append(f"  {name}={shown}".replace("???", " (required)"))
             if isinstance(following, ast.Expr):
-                lines += textwrap.wrap(" ".join(ast.literal_eval(following.value).split()), 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
+                lines += textwrap.wrap(
+                    " ".join(ast.literal_eval(following.value).split()),
+                    100,
+                    initial_indent=" " * 6,
+                    subsequent_indent=" " * 6,
+                )
     return "\n".join(lines)
 
 

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
 from facelet.data.faces import Faces
+from facelet.data.formats import open_source
+from facelet.data.overlap import own_id, without_test_people
 from facelet.data.pack import Crops, Pack, is_pack
-from facelet.data.prepare import prepare
-from facelet.data.sources import open_source
+from facelet.data.prepare import Preparation, prepare
+from facelet.data.recordio import RecordIO
+from facelet.data.sources import Source
 from facelet.data.synthetic import write_faces
 from facelet.runtime.errors import require
 from facelet.runtime.files import cache_folder
@@ -30,8 +32,16 @@ class DataConfig:
     """Without `dev`, how many people to keep out of training: at most a fifth of them."""
     synthetic: int = 0
     """Draw this many people in place of reading `path`."""
+    align: str = "auto"
+    storage: str = "auto"
+    level: int | None = None
+    """How many folders up from a photo its person is, where the layout does not show it."""
+    keep_overlap: bool = False
+    """Train on people who are in LFW or in the dataset's own test split, too."""
 
     def __post_init__(self) -> None:
+        Preparation(self.align, self.storage)
+        require(self.level is None or self.level >= 1, f"data.level must be at least 1, not {self.level}")
         require(self.held_out >= 0, f"data.held_out must not be negative, not {self.held_out}")
         require(0 <= self.synthetic <= 100_000, f"data.synthetic must be from 0 to 100000, not {self.synthetic}")
 
@@ -46,35 +56,46 @@ def expand(paths: Any) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def open_crops(path: Path, *, synthetic: bool = False) -> Crops:
-    """A pack as it is. Anything else is prepared into the cache on first use, and again when it has changed."""
+def cached_pack(source: Source, how: Preparation) -> Pack:
+    """Prepared on first use, and again when the source has changed."""
+    return prepare(source, cache_folder() / "packs" / how.stamp(source)[:16], how)
+
+
+def open_crops(path: Path, how: Preparation | None = None, level: int | None = None) -> Crops:
+    """A pack or aligned RecordIO is read in place. Anything else goes through the cache."""
     if is_pack(path):
         return Pack(path)
-    source = open_source(path)
-    out = cache_folder() / "packs" / source.fingerprint[:16]
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(out.with_suffix(".lock")):  # one rank prepares while the others wait
-        return Pack(out) if is_pack(out) else prepare(source, out, synthetic=synthetic)
+    source, how = open_source(path, level), how or Preparation()
+    if isinstance(source, RecordIO) and how.align != "detect":
+        source.take(np.array([0, len(source) - 1]))  # a wrong crop size stops the run now
+        return source
+    return cached_pack(source, how)
 
 
-def open_faces(paths: Any) -> Faces:
-    return Faces.of([open_crops(path) for path in expand(paths)])
+def open_faces(paths: Any, how: Preparation | None = None, level: int | None = None) -> Faces:
+    return Faces.of([open_crops(path, how, level) for path in expand(paths)])
 
 
 def drawn_faces(people: range, pictures: int = 10) -> Faces:
     path = cache_folder() / "drawn" / f"{people.start}-{people.stop}x{pictures}.zip"
     if not path.exists():
         write_faces(path, people, pictures)
-    return Faces.of([open_crops(path, synthetic=True)])
+    return open_faces(path, Preparation(synthetic=True))
 
 
 def load_data(config: DataConfig) -> tuple[Faces, Faces | None]:
     """The training set and, where there are enough people, a held-out set that shares none with it."""
     require(config.path or config.synthetic, f"data={config.name} needs data.path=PATH")
-    faces = open_faces(config.path) if config.path else drawn_faces(range(config.synthetic))
+    how = Preparation(config.align, config.storage)
+    faces = open_faces(config.path, how, config.level) if config.path else drawn_faces(range(config.synthetic))
+    faces = faces if faces.synthetic else without_test_people(faces, keep=config.keep_overlap)
+    require(
+        len(faces),
+        "everyone in data.path is in LFW, which is for testing: data.keep_overlap=true trains on them anyway",
+    )
     if config.dev:
-        dev = open_faces(config.dev)
-        shared = [name for name in set(dev.people) & set(faces.people) if not name.isdigit()]
+        dev = open_faces(config.dev, how, config.level)
+        shared = [name for name in set(dev.people) & set(faces.people) if not own_id(name).isdigit()]
         require(not shared, f"data.dev shares {len(shared)} people with data.path, such as {min(shared, default='')}")
         same = {part.fingerprint for part in dev.parts} & {part.fingerprint for part in faces.parts}
         require(not same, "data.dev is also in data.path: held-out people must not be trained on")

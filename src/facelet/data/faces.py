@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -16,6 +16,11 @@ from facelet.runtime.files import atomic, cache_folder
 from facelet.runtime.images import CROP, Pixels, shrink
 
 
+def shared_name(person: str, source: int, sources: int) -> str:
+    """A name is one person in every source. A bare number is not: each dataset counts its own people from zero."""
+    return f"{source}:{person}" if person.isdigit() and sources > 1 else person
+
+
 @dataclass(frozen=True, eq=False)
 class Faces:
     parts: Sequence[Crops]
@@ -23,14 +28,15 @@ class Faces:
     """Positions in the parts laid end to end."""
     labels: Indices
     people: list[str]
+    overlap: dict[str, Any] = field(default_factory=dict)
+    """What was checked against LFW, and left out."""
 
     @classmethod
     def of(cls, parts: Sequence[Crops]) -> Self:
-        """A name is one person in every part. A bare number is not: each dataset counts its own people from zero."""
         known: dict[str, int] = {}
         labels = []
         for number, part in enumerate(parts):
-            names = [f"{number}:{name}" if name.isdigit() and len(parts) > 1 else name for name in part.people]
+            names = [shared_name(name, number, len(parts)) for name in part.people]
             labels.append(np.array([known.setdefault(name, len(known)) for name in names])[part.labels])
         return cls(parts, np.arange(sum(map(len, parts))), np.concatenate(labels), list(known))
 
@@ -39,7 +45,9 @@ class Faces:
 
     def subset(self, chosen: NDArray[np.bool_] | Indices) -> Self:
         present, labels = np.unique(self.labels[chosen], return_inverse=True)
-        return type(self)(self.parts, self.rows[chosen], labels, [self.people[label] for label in present])
+        return type(self)(
+            self.parts, self.rows[chosen], labels, [self.people[label] for label in present], self.overlap
+        )
 
     def sample(self, count: int) -> Indices:
         """The same `count` positions every time, spread at random, in order."""
@@ -86,6 +94,8 @@ class Faces:
                     for chunk in compute():
                         if not file.tell():
                             header = np.lib.format.header_data_from_array_1_0(chunk)
-                            np.lib.format.write_array_header_1_0(file, header | {"shape": (len(self), *chunk.shape[1:])})
+                            np.lib.format.write_array_header_1_0(
+                                file, header | {"shape": (len(self), *chunk.shape[1:])}
+                            )
                         file.write(chunk.tobytes())
         return path

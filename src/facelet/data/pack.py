@@ -5,6 +5,7 @@
 
 import json
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from facelet.data.catalog import Catalog
 from facelet.runtime.errors import FaceletError, check_format, first_line, require
 from facelet.runtime.images import CROP, Pixels, decode
 
@@ -30,8 +32,12 @@ class Crops(ABC):
     labels: NDArray[np.int32]
     people: list[str]
     fingerprint: str
+    """A hash of the content."""
+    catalog = Catalog()
     decoded = False
     synthetic = False
+    undetected: Sequence[str] = ()
+    """Keys of a test set's photos in which no face was found, and which were resized whole."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -42,6 +48,13 @@ class Crops(ABC):
     @abstractmethod
     def key(self, row: int) -> str:
         """Where a crop came from: a file or a record."""
+
+
+def as_crop(image: Pixels) -> Pixels | None:
+    """The image as a 112 crop, if it is aligned already. The old 96x112 crop is the same with 8 less on each side."""
+    if image.shape == (CROP, CROP - 16, 3):
+        return np.pad(image, ((0, 0), (8, 8), (0, 0)))
+    return image if image.shape == CROP_SHAPE else None
 
 
 def is_pack(path: Path) -> bool:
@@ -56,12 +69,13 @@ class Pack(Crops):
             check_format(self.description["format"], FORMAT, path)
             self.people, self.fingerprint = self.description["people"], self.description["fingerprint"]
             self.decoded, self.synthetic = self.description["storage"] == "decoded", self.description["synthetic"]
+            self.catalog, self.undetected = Catalog(**self.description["catalog"]), self.description["undetected"]
             index = np.load(path / "index.npy")
             self.labels, self._edges = index["label"], np.r_[0, index["end"]]
             size = (path / "crops.bin").stat().st_size
         except FaceletError:
             raise
-        except (OSError, ValueError, KeyError, IndexError, EOFError) as error:
+        except (OSError, ValueError, KeyError, TypeError, IndexError, EOFError) as error:
             raise FaceletError(f"{path} is a damaged pack ({first_line(error)}): prepare it again") from None
         cut = int(np.searchsorted(self._edges, size, side="right")) - 1
         require(size >= self._edges[-1], f"{path / 'crops.bin'} is cut short in record {cut}: prepare it again")

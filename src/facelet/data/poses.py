@@ -1,7 +1,5 @@
 """Head angles of aligned crops, estimated from detected landmarks."""
 
-import math
-
 import numpy as np
 
 from facelet.data.faces import Faces
@@ -26,7 +24,6 @@ def crop_angles(crops: Pixels) -> Floats:
 
 def angles(faces: Faces) -> Floats:
     YUNET.path()  # if it is missing, say so before any worker starts
-    count = math.ceil(len(faces) / _CHUNK)
-    path = faces.derived("angles", lambda: in_parallel(crop_angles, faces.chunks(_CHUNK), count, "Head angles"))
+    path = faces.derived("angles", lambda: in_parallel(crop_angles, faces.chunks(_CHUNK), len(faces), "Head angles"))
     found: Floats = np.load(path)
     return found

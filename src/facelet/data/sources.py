@@ -1,26 +1,197 @@
-"""Which photos a dataset has, and who is in each."""
+"""A dataset as users have it: which photos there are, and who is in each."""
 
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+import bisect
+import functools
+import itertools
+import operator
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
 
-from facelet.data.stores import Store, open_store
-from facelet.runtime.errors import require
-from facelet.runtime.images import SUFFIXES
+from facelet.data.catalog import CATALOG_FILES, LANDMARK_FILES, Catalog, Landmarks, beside, read_catalog, tables
+from facelet.data.faces import shared_name
+from facelet.data.rows import nfc
+from facelet.data.stores import Store, digest, file_stamp, is_archive, is_photo
+from facelet.runtime.alignment import Points
+from facelet.runtime.errors import FaceletError, require
+
+_SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
+_VIEWS = {"frontal", "profile"}
+_UNREAD = (".heic", ".heif", ".avif", ".jxl", ".dng", ".cr2", ".nef", ".arw")
 
 
-@dataclass
-class Source:
-    store: Store
-    people: dict[str, str]
-    """The person in each photo, in reading order."""
+class Source(ABC):
+    path: Path
+    stamp: str
+    """Changes when the source does, and costs far less than reading it."""
 
     @property
-    def fingerprint(self) -> str:
-        return self.store.fingerprint
+    @abstractmethod
+    def owners(self) -> Sequence[str]:
+        """The person in each photo, in the order that is fastest to read."""
+
+    @abstractmethod
+    def key(self, row: int) -> str: ...
+
+    @abstractmethod
+    def read(self, row: int) -> bytes: ...
+
+    def try_read(self, row: int) -> bytes | str:
+        """The file, or why it cannot be read."""
+        try:
+            return self.read(row)
+        except FaceletError as error:
+            return str(error)
+
+    def landmarks(self, row: int) -> Points | None:
+        return None
+
+    @property
+    def ignored(self) -> dict[str, str]:
+        """Files that are left out unread, with the reason."""
+        return {}
+
+    def read_catalog(self) -> Catalog:
+        return Catalog()
 
 
-def open_source(path: Path) -> Source:
-    store = open_store(path)
-    photos = [name for name in store.sizes if PurePosixPath(name).suffix.lower() in SUFFIXES and "/" in name]
-    require(photos, f"{path} has no photos in folders of people")
-    return Source(store, {name: name.split("/")[-2] for name in photos})
+class Photos(Source):
+    """Identity folders, loose or in an archive."""
+
+    def __init__(self, store: Store, level: int | None = None) -> None:
+        self.store, self.path, self._level = store, store.path, level
+        self._catalogs, self._landmark_files = beside(self.path, CATALOG_FILES), beside(self.path, LANDMARK_FILES)
+        self.stamp = digest([store.stamp, level, *map(file_stamp, self._catalogs + self._landmark_files)])
+        self._inside = [self.path] if is_archive(self.path) else []
+
+    def _label(self) -> dict[str, str]:
+        return people_by_folder([name for name in self.store.sizes if is_photo(name)], self._level, self.path)
+
+    @cached_property
+    def _labelled(self) -> dict[str, str]:
+        return self._label()
+
+    @cached_property
+    def _keys(self) -> list[str]:
+        return list(self._labelled)
+
+    @cached_property
+    def owners(self) -> list[str]:
+        return list(self._labelled.values())
+
+    @property
+    def ignored(self) -> dict[str, str]:
+        loose = {
+            name: "not in a person's folder"
+            for name in self.store.sizes
+            if is_photo(name) and name not in self._labelled
+        }
+        return loose | {
+            name: "format not supported: save it as JPEG" for name in self.store.sizes if name.lower().endswith(_UNREAD)
+        }
+
+    def key(self, row: int) -> str:
+        return self._keys[row]
+
+    def read(self, row: int) -> bytes:
+        return self.store.read(self._keys[row])
+
+    @cached_property
+    def _landmarks(self) -> Landmarks:
+        return Landmarks(self._landmark_files + self._inside)
+
+    def landmarks(self, row: int) -> Points | None:
+        return self._landmarks.get(self._keys[row])
+
+    def read_catalog(self) -> Catalog:
+        return functools.reduce(
+            operator.or_, map(read_catalog, tables(self._catalogs + self._inside, CATALOG_FILES)), Catalog()
+        )
+
+
+class Named(Photos):
+    """Chosen photos of a store, as a pair list names them."""
+
+    def __init__(self, store: Store, names: set[str]) -> None:
+        super().__init__(store)
+        self._names, self.stamp = names, digest([self.stamp, *sorted(names)])
+
+    def _label(self) -> dict[str, str]:
+        return {name: name.rpartition("/")[0] for name in self.store.sizes if name in self._names}
+
+    @property
+    def ignored(self) -> dict[str, str]:
+        return {}
+
+
+def people_by_folder(names: list[str], level: int | None, origin: Path) -> dict[str, str]:
+    """The person in each photo. Wrapping folders and train/test splits are looked through; a person's own subfolders
+    belong to that person. `level` counts folders up from the photo, for layouts that could be read in two ways."""
+    folders = {name: tuple(map(nfc, name.split("/")[:-1])) for name in names}
+    require(any(folders.values()), f"{origin} has no photos in folders of people, such as NAME/1.jpg")
+    if level:
+        return {name: folder[-level] for name, folder in folders.items() if len(folder) >= level}
+    rest = {folder: folder for folder in set(folders.values()) if folder}
+    while True:
+        below = defaultdict(set)
+        for path in rest.values():
+            below[path[0]].add(path[1] if len(path) > 1 else None)
+        children = set().union(*below.values()) - {None}
+        crowded = all(len(inner - {None}) > (None in inner) for inner in below.values())
+        wrapped = len(below) == 1 and crowded and not children <= _VIEWS
+        if not wrapped and not (crowded and {top.lower() for top in below} <= _SPLITS):
+            break
+        rest = {folder: path[1:] for folder, path in rest.items() if len(path) > 1}
+    if not any(None in inner for inner in below.values()) and not children <= _VIEWS:
+        # Each person's folder inside another of the same name is what some unzipping tools leave.
+        if any(inner != {top} for top, inner in below.items()):
+            example = min(rest.values())
+            raise FaceletError(
+                f"in {origin}, either {example[-2]} or {example[-1]} could be the person in {'/'.join(example)}: "
+                "say how many folders up from a photo the person is, with data.level=N or --level N"
+            )
+    return {name: rest[folder][0] for name, folder in folders.items() if folder in rest}
+
+
+class Combined(Source):
+    """Several sources, one after the other."""
+
+    def __init__(self, parts: Sequence[Source], path: Path) -> None:
+        self.parts, self.path, self.stamp = parts, path, digest(part.stamp for part in parts)
+
+    @cached_property
+    def owners(self) -> list[str]:
+        return [
+            shared_name(person, number, len(self.parts))
+            for number, part in enumerate(self.parts)
+            for person in part.owners
+        ]
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [0, *itertools.accumulate(len(part.owners) for part in self.parts)]
+
+    def _locate(self, row: int) -> tuple[Source, int]:
+        number = bisect.bisect_right(self._starts, row) - 1
+        return self.parts[number], row - self._starts[number]
+
+    def key(self, row: int) -> str:
+        part, own = self._locate(row)
+        return f"{part.path.name}/{part.key(own)}"
+
+    def read(self, row: int) -> bytes:
+        part, own = self._locate(row)
+        return part.read(own)
+
+    def landmarks(self, row: int) -> Points | None:
+        part, own = self._locate(row)
+        return part.landmarks(own)
+
+    @property
+    def ignored(self) -> dict[str, str]:
+        return {f"{part.path.name}/{key}": reason for part in self.parts for key, reason in part.ignored.items()}
+
+    def read_catalog(self) -> Catalog:
+        return functools.reduce(operator.or_, (part.read_catalog() for part in self.parts))

@@ -1,10 +1,12 @@
 """Verification figures from cosine scores."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from facelet.runtime.engines import Floats
 from facelet.runtime.errors import require
@@ -16,6 +18,12 @@ Labels = NDArray[np.int64]
 FARS = (1e-2, 1e-3, 1e-4, 1e-5)
 MIN_FALSE_ACCEPTS = 3
 """A false-accept rate is reported only where it stands for at least this many impostor pairs."""
+MAX_IMAGES = 100_000
+MAX_GENUINE = 20_000_000
+RESAMPLES = 200
+
+_BINS = 8192
+_BLOCK = 2**22  # scores held at a time
 
 
 def tenfold_correct(scores: Floats, same: Flags, folds: Labels) -> Flags:
@@ -23,8 +31,6 @@ def tenfold_correct(scores: Floats, same: Flags, folds: Labels) -> Flags:
 
     This is InsightFace's procedure: 400 steps of squared distance, strictly below, the lowest among equals.
     """
-    for fold in np.unique(folds):
-        require(len(set(same[folds == fold])) == 2, f"fold {fold + 1} has only genuine or only impostor pairs")
     steps = np.arange(0, 4, 0.01)
     first_accepting = np.searchsorted(steps, 2 - 2 * scores.astype(np.float64), side="right")
     correct = np.empty(len(scores), np.bool_)
@@ -36,31 +42,119 @@ def tenfold_correct(scores: Floats, same: Flags, folds: Labels) -> Flags:
     return correct
 
 
+def resampled_people(people: int) -> Iterator[Labels]:
+    """How often each person is drawn in each bootstrap round. Always the same, so that models compare in pairs."""
+    random = np.random.default_rng(0)
+    return (np.bincount(random.integers(people, size=people), minlength=people) for _ in range(RESAMPLES))
+
+
+def interval(resampled: ArrayLike) -> tuple[float, float]:
+    low, high = np.percentile(np.asarray(resampled), (2.5, 97.5))
+    return float(low), float(high)
+
+
+def _binned(scores: Floats) -> Labels:
+    return np.clip((scores + 1) * (_BINS // 2), 0, _BINS - 1).astype(np.int64)
+
+
 @dataclass(frozen=True)
 class Scores:
+    """Every genuine score, the highest impostor scores, and a histogram of all impostors."""
+
     genuine: Floats
-    impostor: Floats
+    genuine_people: NDArray[np.int32]
+    highest: Floats
     """In falling order."""
+    highest_people: NDArray[np.int32]
+    """Both people of each pair, as two columns."""
+    histogram: Labels
+    people: int
+
+    @classmethod
+    def of_pairs(cls, scores: Floats, same: Flags, people: Labels) -> Self:
+        """`people` has two columns."""
+        order, who = np.argsort(-scores[~same], kind="stable"), people.astype(np.int32)
+        histogram = np.bincount(_binned(scores[~same]), minlength=_BINS)
+        return cls(
+            scores[same], who[same, 0], scores[~same][order], who[~same][order], histogram, int(people.max()) + 1
+        )
+
+    @property
+    def impostors(self) -> int:
+        return int(self.histogram.sum())
+
+    def _allowed(self, far: float) -> int:
+        return math.floor(far * self.impostors + 1e-9)
 
     def threshold(self, far: float) -> Threshold | None:
         """The lowest threshold that accepts at most `far` of the impostors, ties included; None if they are too few."""
-        allowed = math.floor(far * len(self.impostor) + 1e-9)
-        if allowed < MIN_FALSE_ACCEPTS or not len(self.genuine):
+        if self._allowed(far) < MIN_FALSE_ACCEPTS or not len(self.genuine):
             return None
-        cosine = np.nextafter(self.impostor[allowed], np.float32(2))
-        return Threshold(far, float(cosine), float((self.genuine >= cosine).mean()), len(self.impostor))
+        cosine = np.nextafter(self.highest[self._allowed(far)], np.float32(2))
+        return Threshold(far, float(cosine), float((self.genuine >= cosine).mean()), self.impostors)
+
+    def resampled(self, far: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """The threshold and TAR of each bootstrap round. People are drawn, since their pairs are not independent."""
+        allowed = self._allowed(far)
+        first, second = self.highest_people[: 3 * allowed + 100].T
+        pairs = np.bincount(self.genuine_people, minlength=self.people)
+        rounds = []
+        for drawn in resampled_people(self.people):
+            weights = np.where(first == second, drawn[first], drawn[first] * drawn[second])
+            cosine = self.highest[min(np.searchsorted(weights.cumsum(), allowed, side="right"), len(first) - 1)]
+            accepted = np.bincount(self.genuine_people, self.genuine > cosine, self.people)
+            rounds.append((cosine, accepted @ drawn / max(1, pairs @ drawn)))
+        cosines, tars = np.array(rounds).T
+        return cosines, tars
 
     def thresholds(self) -> tuple[Threshold, ...]:
-        return tuple(filter(None, map(self.threshold, FARS)))
+        """One for each supported rate, with its interval."""
+        found = filter(None, map(self.threshold, FARS))
+        return tuple(replace(threshold, interval=interval(self.resampled(threshold.far)[0])) for threshold in found)
+
+    def roc(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """FAR and TAR, as the threshold falls in steps of 1/4096."""
+        genuine = np.bincount(_binned(self.genuine), minlength=_BINS)
+        far, tar = (np.r_[0, counts[::-1].cumsum()] / max(1, counts.sum()) for counts in (self.histogram, genuine))
+        return far, tar
 
     def equal_error(self) -> float:
-        genuine = np.sort(self.genuine)
-        false_rejects = np.searchsorted(genuine, genuine) / len(genuine)
-        false_accepts = 1 - np.searchsorted(self.impostor[::-1], genuine) / len(self.impostor)
-        return float(np.maximum(false_rejects, false_accepts).min())
+        far, tar = self.roc()
+        return float(np.interp(0, far - (1 - tar), far))
 
 
 def all_pairs(embeddings: Floats, labels: Labels) -> Scores:
-    scores, same = embeddings @ embeddings.T, labels[:, None] == labels
-    once = np.triu(np.ones_like(same), 1)
-    return Scores(scores[same & once], np.sort(scores[~same & once])[::-1])
+    """Scores of every pair of unit embeddings, made in blocks so that memory does not grow with their square."""
+    counts = np.bincount(labels)
+    require(len(labels) <= MAX_IMAGES, f"{len(labels):,} images are over the limit of {MAX_IMAGES:,} for all pairs")
+    require((counts * (counts - 1) // 2).sum() <= MAX_GENUINE, f"over the limit of {MAX_GENUINE:,} genuine pairs")
+    who, step = labels.astype(np.int32), max(1, _BLOCK // len(labels))
+
+    def blocks() -> Iterator[tuple[int, Floats, Flags, Flags]]:
+        for start in range(0, len(who), step):
+            rows = slice(start, start + step)
+            later = np.arange(len(who) - start) > np.arange(len(who[rows]))[:, None]
+            same = who[rows, None] == who[start:]
+            yield start, embeddings[rows] @ embeddings[start:].T, later & same, later & ~same
+
+    histogram, genuine, genuine_people = np.zeros(_BINS, np.int64), [], []
+    for start, scores, same, different in blocks():
+        histogram += np.bincount(_binned(scores[different]), minlength=_BINS)
+        genuine.append(scores[same])
+        genuine_people.append(who[start + np.nonzero(same)[0]])
+    # A second pass keeps only the impostors that a threshold can depend on.
+    wanted = min(int(histogram.sum()), int(1.5 * max(FARS) * histogram.sum()) + 1000)
+    cut = (_BINS - 2 - np.searchsorted(histogram[::-1].cumsum(), wanted)) / (_BINS // 2) - 1
+    highest, highest_people = np.empty(0, np.float32), np.empty((0, 2), np.int32)
+    pending: list[tuple[Floats, NDArray[np.int32]]] = []
+    for start, scores, _, different in blocks():
+        rows, columns = np.nonzero(different & (scores >= cut))
+        pending.append((scores[rows, columns], np.stack([who[start + rows], who[start + columns]], 1)))
+        if start + step >= len(who) or sum(len(found) for found, _ in pending) > 2 * wanted:  # ties can be endless
+            highest = np.concatenate([highest, *(found for found, _ in pending)])
+            order = np.argsort(-highest, kind="stable")[:wanted]
+            highest_people = np.concatenate([highest_people, *(people for _, people in pending)])[order]
+            highest, pending = highest[order], []
+    return Scores(
+        np.concatenate(genuine), np.concatenate(genuine_people), highest, highest_people, histogram, len(counts)
+    )

@@ -75,7 +75,6 @@ class Graph:
     def readers(self, name: str) -> list[Op]:
         return [op for op in self.ops if name in op.inputs]
 
-    @torch.no_grad()
     def run(self, pixels: Tensor, step: Callable[..., Tensor] = Op.__call__) -> Tensor:
         """Embeddings of NCHW pixels. `step(op, *inputs)` computes each op, and may watch or change it."""
         last_reader = {name: op.name for op in self.ops for name in op.inputs}

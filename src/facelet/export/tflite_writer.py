@@ -125,7 +125,9 @@ class _Writer:
             return source, schema.Padding.VALID
         if [(top, bottom), (left, right)] == list(map(same_padding, (height, width), op.weight.shape[2:], op.stride)):
             return source, schema.Padding.SAME
-        larger = self.activation(op.inputs[0], (channels, top + height + bottom, left + width + right), f"{op.name}.pad")
+        larger = self.activation(
+            op.inputs[0], (channels, top + height + bottom, left + width + right), f"{op.name}.pad"
+        )
         amounts = np.array([(0, 0), (top, bottom), (left, right), (0, 0)], np.int32)
         self.operator("PAD", [source, self.constant(amounts)], larger)
         return larger, schema.Padding.VALID

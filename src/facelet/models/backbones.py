@@ -41,24 +41,42 @@ class BackboneConfig:
 class _Stack:
     """Collects layers, and keeps track of the channels and the side of the map."""
 
-    def __init__(self, config: BackboneConfig, size: int, channels: int, *, kernel: int, stride: int, multiple: int = 8, least: int = 8) -> None:
+    def __init__(
+        self,
+        config: BackboneConfig,
+        size: int,
+        channels: int,
+        *,
+        kernel: int,
+        stride: int,
+        multiple: int = 8,
+        least: int = 8,
+    ) -> None:
         self.config, self.activation, self.multiple = config, config.activation, multiple
         self.least = least
         self.channels, self.size = self.scaled(channels), math.ceil(size / stride)
-        self.layers: list[nn.Module] = [Stem(self.channels, kernel, size=size, stride=stride, activation=self.activation)]
+        self.layers: list[nn.Module] = [
+            Stem(self.channels, kernel, size=size, stride=stride, activation=self.activation)
+        ]
 
     def scaled(self, channels: int) -> int:
         return max(self.least, round_channels(channels * self.config.width, self.multiple))
 
-    def stage(self, block: Callable[..., nn.Module], expansion: float, channels: int, blocks: float, stride: int) -> None:
+    def stage(
+        self, block: Callable[..., nn.Module], expansion: float, channels: int, blocks: float, stride: int
+    ) -> None:
         for index in range(max(1, round(blocks * self.config.depth))):
             step = stride if index == 0 else 1
             hidden, outputs = round_channels(self.channels * expansion, self.multiple), self.scaled(channels)
-            self.layers.append(block(self.channels, hidden, outputs, size=self.size, stride=step, activation=self.activation))
+            self.layers.append(
+                block(self.channels, hidden, outputs, size=self.size, stride=step, activation=self.activation)
+            )
             self.channels, self.size = outputs, math.ceil(self.size / step)
 
     def finish(self, hidden: int) -> nn.Module:
-        ending = global_depthwise(self.channels, hidden, self.config.embedding, size=self.size, activation=self.activation)
+        ending = global_depthwise(
+            self.channels, hidden, self.config.embedding, size=self.size, activation=self.activation
+        )
         return nn.Sequential(*self.layers, ending)
 
 

@@ -17,7 +17,9 @@ def load_imagenet(backbone: nn.Sequential, source: str) -> None:
     """Fill every layer before the ending from timm's `mobilenetv2_*` weights of the same width and depth."""
     path = Path(source)
     if path.suffix != ".safetensors":
-        path = Asset(f"{path.name}.safetensors", f"https://huggingface.co/{source}", source, hub_file="model.safetensors").path()
+        path = Asset(
+            f"{path.name}.safetensors", f"https://huggingface.co/{source}", source, hub_file="model.safetensors"
+        ).path()
     stored, _ = read_safetensors(path)
     blocks = sorted({tuple(map(int, key.split(".")[1:3])) for key in stored if key.startswith("blocks.")})
     names = [("conv_stem", "bn1")]

@@ -16,11 +16,13 @@ class Asset:
     sha256: str | None = None
     hub_file: str | None = None
     """Its name on the hub, where that differs."""
+    others: tuple[str, ...] = ()
+    """Other files that serve, such as its makers' own release."""
 
     def path(self) -> Path:
         """The copy in `FACELET_MODELS`, or else the one from the Hugging Face hub."""
-        local = models_folder() / self.file
-        path = local if local.is_file() else self._download()
+        local = (models_folder() / name for name in (self.file, *self.others))
+        path = next((file for file in local if file.is_file()), None) or self._download()
         if path is None:
             raise FaceletError(
                 f"{self.file} is missing: get it from {self.origin} and put it in {models_folder().absolute()} "
@@ -47,4 +49,15 @@ YUNET = Asset(
     "https://huggingface.co/opencv/face_detection_yunet",
     hub="opencv/face_detection_yunet",
     sha256="8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4",
+)
+EDGEFACE_XS, EDGEFACE_XXS = (
+    Asset(
+        f"{name}{suffix}",
+        f"https://github.com/otroshi/edgeface (checkpoints/{name}_q.pt serves as it is)",
+        others=(f"{name}_q.pt", other),
+    )
+    for name, suffix, other in (
+        ("edgeface_xs", ".safetensors", "edgeface_xs_gamma_06.pt"),
+        ("edgeface_xxs", ".onnx", "edgeface_xxs.pt"),
+    )
 )

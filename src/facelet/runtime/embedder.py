@@ -1,6 +1,8 @@
 """Aligned crops in, unit vectors out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -72,9 +74,18 @@ class Embedder:
             return np.empty((0, self.dimensions), np.float32)
         require(pixels.dtype == np.uint8, f"crops must be uint8 pixels (0..255), not {pixels.dtype}")
         side = CROP if self.size < CROP and pixels.shape[1:2] == (CROP,) else self.size
-        require(pixels.shape[1:] == (side, side, 3), f"crops must have shape (N, {side}, {side}, 3), not {pixels.shape}")
+        require(
+            pixels.shape[1:] == (side, side, 3), f"crops must have shape (N, {side}, {side}, 3), not {pixels.shape}"
+        )
         step = self.engine.batch
         return np.concatenate([self._run(pixels[i : i + step]) for i in range(0, len(pixels), step)])
+
+    def timed_call(self) -> Callable[[], Floats]:
+        """The engine's own work for one crop, which is what latency figures time."""
+        crop = self_test_input(self.size)
+        return partial(
+            self.engine.invoke, self.engine.prepare(self.preprocessing(crop) if self.preprocessing else crop)
+        )
 
     def _run(self, crops: Pixels) -> Floats:
         crops = shrink(crops, self.size)

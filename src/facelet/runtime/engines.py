@@ -1,6 +1,12 @@
 """ONNX Runtime and LiteRT behind one interface. Each is imported only when a file needs it."""
 
+import contextlib
+import json
+import os
+import sys
+import tempfile
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,6 +20,7 @@ from facelet.runtime.metadata import KEY
 Floats = NDArray[np.float32]
 
 MAX_MODEL_BYTES = 2**31 - 1  # what a flatbuffer or protobuf can hold
+_ONNX_PLUMBING = ("QuantizeLinear", "DequantizeLinear", "Transpose", "Flatten", "ReorderInput", "ReorderOutput")
 
 
 class Engine(ABC):
@@ -29,18 +36,43 @@ class Engine(ABC):
 
     @abstractmethod
     def invoke(self, tensor: NDArray[Any]) -> Floats:
-        """Raw output rows. This call is what latency figures time."""
+        """Raw output rows."""
+
+    @abstractmethod
+    def is_integer(self) -> bool: ...
+
+    @abstractmethod
+    def delegation(self) -> dict[str, Any]:
+        """How many `ops` there are, how many are `delegated` to fast kernels, and the kinds that are `left`."""
+
+
+def _session(content: bytes, **settings: object) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    for name, value in (settings | {"log_severity_level": 4}).items():  # failures reach the caller as exceptions
+        setattr(options, name, value)
+    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """LiteRT announces its delegate on standard error, and has no setting to stop it."""
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+            yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
 
 
 class OnnxEngine(Engine):
     def __init__(self, content: bytes, threads: int) -> None:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 4  # failures reach the caller as exceptions
-        self.session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-        self.name = f"ONNX Runtime {onnxruntime.__version__}"
+        self._content = content
+        self.session = _session(content, intra_op_num_threads=threads)
+        self.name = f"ONNX Runtime {sys.modules['onnxruntime'].__version__}"
         self.metadata = self.session.get_modelmeta().custom_metadata_map.get(KEY)
         tensor = self.session.get_inputs()[0]
         self._input, self._outputs = tensor.name, [self.session.get_outputs()[0].name]
@@ -55,6 +87,22 @@ class OnnxEngine(Engine):
         output: Floats = self.session.run(self._outputs, {self._input: tensor})[0]
         return output.reshape(len(tensor), -1)
 
+    def is_integer(self) -> bool:
+        return b"QuantizeLinear" in self._content
+
+    def delegation(self) -> dict[str, Any]:
+        """From a profile of one run. In an int8 file, the fast kernels are the integer ones."""
+        with tempfile.TemporaryDirectory() as scratch:
+            session = _session(self._content, enable_profiling=True, profile_file_prefix=str(Path(scratch, "profile")))
+            session.run(None, {self._input: self.prepare(np.zeros((1, self.size, self.size, 3), np.uint8))})
+            events = json.loads(Path(session.end_profiling()).read_bytes())
+        kernels = [event["args"]["op_name"] for event in events if event["name"].endswith("_kernel_time")]
+        kernels = [kernel for kernel in kernels if kernel not in _ONNX_PLUMBING]
+        integer = any(kernel.startswith("QLinear") for kernel in kernels)
+        left = [kernel for kernel in kernels if integer and not kernel.startswith("QLinear")]
+        name = "integer kernels" if integer else "float kernels"
+        return {"delegate": name, "ops": len(kernels), "delegated": len(kernels) - len(left), "left": sorted(set(left))}
+
 
 class TfliteEngine(Engine):
     batch = 1
@@ -64,13 +112,14 @@ class TfliteEngine(Engine):
         from ai_edge_litert.schema_py_generated import Model
 
         self.interpreter = Interpreter(model_content=content, num_threads=threads)
-        self.interpreter.allocate_tensors()
+        with _quiet():
+            self.interpreter.allocate_tensors()
         self.name = f"LiteRT {version('ai-edge-litert')}"
         model = Model.GetRootAs(content)
         buffers = {model.Metadata(i).Name(): model.Metadata(i).Buffer() for i in range(model.MetadataLength())}
         ours = buffers.get(KEY.encode())
         self.metadata = None if ours is None else model.Buffers(ours).DataAsNumpy().tobytes().decode()
-        self._input, self._output = self.interpreter.get_input_details()[0], self.interpreter.get_output_details()[0]
+        self._input, self.output = self.interpreter.get_input_details()[0], self.interpreter.get_output_details()[0]
         self.size, self._planar = _input_layout(self._input["shape"].tolist())
 
     def prepare(self, images: NDArray[Any]) -> NDArray[Any]:
@@ -84,9 +133,25 @@ class TfliteEngine(Engine):
     def invoke(self, tensor: NDArray[Any]) -> Floats:
         self.interpreter.set_tensor(self._input["index"], tensor)
         self.interpreter.invoke()
-        output: Floats = self.interpreter.get_tensor(self._output["index"]).astype(np.float32).reshape(1, -1)
-        scale, zero = self._output["quantization"]
+        output: Floats = self.interpreter.get_tensor(self.output["index"]).astype(np.float32).reshape(1, -1)
+        scale, zero = self.output["quantization"]
         return (output - zero) * scale if scale else output
+
+    def is_integer(self) -> bool:
+        return any(tensor["quantization"][0] for tensor in self.interpreter.get_tensor_details())
+
+    def delegation(self) -> dict[str, Any]:
+        nodes = self.interpreter._get_ops_details()
+        parts = [node for node in nodes if node["op_name"] == "DELEGATE"]
+        left = {int(node["outputs"][0]): node for node in nodes if node["op_name"] != "DELEGATE"}
+        ops = len(left)
+        for part in parts:  # a part holds the ops between its inputs and its outputs
+            tensors = list(part["outputs"])
+            while tensors:
+                if (tensor := tensors.pop()) in left and tensor not in part["inputs"]:
+                    tensors.extend(left.pop(tensor)["inputs"])
+        kinds = sorted({node["op_name"] for node in left.values()})
+        return {"delegate": "XNNPACK", "ops": ops, "delegated": ops - len(left), "left": kinds, "parts": len(parts)}
 
 
 def _input_layout(shape: list[Any]) -> tuple[int, bool]:

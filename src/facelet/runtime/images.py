@@ -18,11 +18,21 @@ CROP = 112
 
 MAX_PIXELS = 150_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "TIFF", "GIF")
-SUFFIXES = frozenset(".jpg .jpeg .jfif .png .webp .bmp .pgm .ppm .pnm .tif .tiff .gif".split())
+SUFFIXES = frozenset(
+    [".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".pgm", ".ppm", ".pnm", ".tif", ".tiff", ".gif"]
+)
 
 
 def decode(encoded: bytes) -> Pixels:
     """An image file's bytes as upright 8-bit RGB."""
+    return decode_reduced(encoded, None)[0]
+
+
+def decode_reduced(encoded: bytes, least: int | None) -> tuple[Pixels, float]:
+    """As `decode`, but a JPEG may come at a half, a quarter or an eighth of its size, which is much faster.
+
+    The shorter side stays at or above `least`. The second value is the factor back to the full size.
+    """
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             image: Image.Image = Image.open(io.BytesIO(encoded), formats=FORMATS)
@@ -30,10 +40,14 @@ def decode(encoded: bytes) -> Pixels:
             image.width * image.height <= MAX_PIXELS,
             f"{image.width}x{image.height} is over the limit of {MAX_PIXELS // 10**6} megapixels",
         )
+        width = image.width
+        if least:
+            image.draft(None, (least, least))
+        factor = round(width / image.width)
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I"):  # Pillow's own conversion would clip 16-bit grey to white
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+        return np.asarray(image if image.mode == "RGB" else image.convert("RGB")), factor
     except Image.UnidentifiedImageError:
         raise FaceletError(f"not an image (supported: {', '.join(FORMATS)})") from None
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:

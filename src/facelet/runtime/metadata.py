@@ -25,6 +25,12 @@ class Threshold:
     cosine: float
     tar: float
     impostors: int
+    interval: tuple[float, ...] = ()
+    """Where `cosine` would lie for other people like them, with 95% confidence."""
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        return cls(stored["far"], stored["cosine"], stored["tar"], stored["impostors"], tuple(stored["interval"]))
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,7 @@ class Metadata:
         try:
             stored = json.loads(text)
             check_format(stored["format"], FORMAT, origin)
-            stored["thresholds"] = tuple(Threshold(**entry) for entry in stored["thresholds"])
+            stored["thresholds"] = tuple(Threshold.from_dict(entry) for entry in stored["thresholds"])
             stored["self_test"] = tuple(map(float, stored["self_test"]))
             return cls(**{name: stored[name] for name in cls.__dataclass_fields__})
         except FaceletError:

@@ -28,7 +28,11 @@ class Batches(Dataset[Batch | FaceletError]):
         self._resident: Batch | None = None
 
     def _gather(self, indices: Indices) -> Batch:
-        columns = {"crops": self.faces.take(indices, self.size), "labels": self.faces.labels[indices], "yaw": self.yaw[indices]}
+        columns = {
+            "crops": self.faces.take(indices, self.size),
+            "labels": self.faces.labels[indices],
+            "yaw": self.yaw[indices],
+        }
         if self.teacher:
             columns["teacher"] = np.load(self.teacher, mmap_mode="r")[indices]
         return {name: torch.from_numpy(column) for name, column in columns.items()}

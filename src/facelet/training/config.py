@@ -42,9 +42,18 @@ class TrainerConfig:
     log_steps: int = 25
 
     def __post_init__(self) -> None:
-        require(self.accelerator in ("auto", "cpu", "gpu"), f"trainer.accelerator={self.accelerator}: use auto, cpu or gpu")
+        require(
+            self.accelerator in ("auto", "cpu", "gpu"), f"trainer.accelerator={self.accelerator}: use auto, cpu or gpu"
+        )
         require(self.clock in ("wall", "cpu"), f"trainer.clock must be wall or cpu, not {self.clock}")
-        for name, least in {"devices": 1, "threads": 1, "workers": 0, "checks": 1, "save_minutes": 0, "log_steps": 1}.items():
+        for name, least in {
+            "devices": 1,
+            "threads": 1,
+            "workers": 0,
+            "checks": 1,
+            "save_minutes": 0,
+            "log_steps": 1,
+        }.items():
             value = getattr(self, name)
             require(value is None or value >= least, f"trainer.{name} must be at least {least}, not {value}")
 
@@ -78,7 +87,9 @@ class TrainConfig:
 
     def __post_init__(self) -> None:
         require(self.size in SIZES, f"size must be 56 or 112, not {self.size}")
-        require(self.head.name in (*HEADS, "none"), f"head.name={self.head.name} is not one of {', '.join(HEADS)}, none")
+        require(
+            self.head.name in (*HEADS, "none"), f"head.name={self.head.name} is not one of {', '.join(HEADS)}, none"
+        )
         require(self.head.name != "none" or self.teacher.path, "head=none needs a teacher, such as teacher=edgeface_xs")
         require(2 <= self.batch <= MAX_BATCH, f"batch must be from 2 to {MAX_BATCH}, not {self.batch}")
         require(0 <= self.turned < 1, f"turned is a share from 0 to below 1, not {self.turned}")

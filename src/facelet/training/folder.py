@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from omegaconf import OmegaConf
 
+from facelet.data.datasets import expand
 from facelet.data.faces import Faces
 from facelet.models.weights import CHECKPOINT, CHECKPOINT_FORMAT, WEIGHTS, read_checkpoint
 from facelet.runtime.errors import require
@@ -32,7 +33,9 @@ class RunFolder:
         if self._found:
             then, now = self._found["recipe"], config.recipe()
             changes = ", ".join(f"{key} was {then[key]}" for key in now if then.get(key, now[key]) != now[key])
-            require(not changes, f"{self.path} holds another run ({changes}): give a new out=, with init= to build on it")
+            require(
+                not changes, f"{self.path} holds another run ({changes}): give a new out=, with init= to build on it"
+            )
         else:
             require(not (self.path / WEIGHTS).exists(), f"{self.path} already holds trained weights: give a new out=")
 
@@ -57,6 +60,10 @@ class RunFolder:
             # Companions train on the lead's data and schedule, and `init` brings its own backbone.
             resolved = asdict(self.config) | {key: asdict(student.config)[key] for key in ("head", "optim", "init")}
             resolved |= {"name": student.name, "backbone": asdict(student.architecture), "size": student.size}
+            # Absolute, so that export finds the data from any folder.
+            resolved["data"] |= {
+                key: list(map(str, expand(resolved["data"][key]))) for key in ("path", "dev") if resolved["data"][key]
+            }
             write_atomic(self.of(student) / CONFIG, OmegaConf.to_yaml(resolved))
         for leftover in self.path.rglob(".partial-*"):  # from a kill during a save
             leftover.unlink()
@@ -64,7 +71,8 @@ class RunFolder:
     def save(self, students: list[Student], clock: Clock, faces: Faces, training: dict[str, Any]) -> None:
         results = [student.trained(training) for student in students]
         models = [
-            student.snapshot() | {"weights": result.backbone.state_dict(), "description": json.dumps(result.description())}
+            student.snapshot()
+            | {"weights": result.backbone.state_dict(), "description": json.dumps(result.description())}
             for student, result in zip(students, results, strict=True)
         ]
         checkpoint = {"format": CHECKPOINT_FORMAT, "recipe": self.config.recipe(), "data": faces.fingerprint}

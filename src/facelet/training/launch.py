@@ -46,7 +46,9 @@ def on_every_rank(options: TrainerConfig, work: Callable[..., None], *arguments:
     ranks = torch.multiprocessing.get_context("spawn")
     errors = ranks.SimpleQueue()
     try:
-        torch.multiprocessing.spawn(_rank, (options.devices, find_free_network_port(), errors, work, arguments), options.devices)  # type: ignore[attr-defined,no-untyped-call]
+        torch.multiprocessing.spawn(
+            _rank, (options.devices, find_free_network_port(), errors, work, arguments), options.devices
+        )  # type: ignore[attr-defined,no-untyped-call]
     except (torch.multiprocessing.ProcessExitedException, torch.multiprocessing.ProcessRaisedException):  # type: ignore[attr-defined]
         if errors.empty():
             raise
@@ -55,7 +57,9 @@ def on_every_rank(options: TrainerConfig, work: Callable[..., None], *arguments:
 
 def _rank(rank: int, world: int, port: int, errors: Any, work: Callable[..., None], arguments: tuple[Any, ...]) -> None:
     places = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "LOCAL_RANK": rank, "RANK": rank}
-    os.environ.update({key: str(value) for key, value in (places | {"WORLD_SIZE": world, "LOCAL_WORLD_SIZE": world}).items()})
+    os.environ.update(
+        {key: str(value) for key, value in (places | {"WORLD_SIZE": world, "LOCAL_WORLD_SIZE": world}).items()}
+    )
     try:
         work(*arguments)
     except FaceletError as error:

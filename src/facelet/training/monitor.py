@@ -11,7 +11,7 @@ from rich.progress import Progress
 
 from facelet.data.faces import Faces
 from facelet.data.parallel import progress_bar
-from facelet.evaluation.metrics import all_pairs
+from facelet.evaluation.metrics import FARS, all_pairs
 from facelet.models.inference import raw_embeddings
 from facelet.runtime.embedder import unit
 from facelet.runtime.errors import require
@@ -61,7 +61,9 @@ class Monitor(Callback):
             row = figures[student.name] | {"lr": float(student.rate), "images_per_second": rate}
             self._log(student, row | (self._verify(student, row) if verify else {}), trainer)
         loss = figures[self.training.students[0].name]["loss"]
-        self._bar.update(self._task, completed=1000 * self.training.progress, description=f"loss {loss:.3f}, {rate:,.0f} images/s")
+        self._bar.update(
+            self._task, completed=1000 * self.training.progress, description=f"loss {loss:.3f}, {rate:,.0f} images/s"
+        )
         if verify or time.monotonic() - self._saved >= 60 * self.options.save_minutes:
             self.save()
         self._logged = (self.clock.step, self.clock.spent)
@@ -72,13 +74,19 @@ class Monitor(Callback):
 
     def _provenance(self) -> dict[str, Any]:
         seen = self.clock.step * self.training.config.batch * self.provenance["processes"]
-        done = {"images_seen": seen, "minutes": round(self.clock.spent / 60, 2), "finished": self.training.progress >= 1}
+        done = {
+            "images_seen": seen,
+            "minutes": round(self.clock.spent / 60, 2),
+            "finished": self.training.progress >= 1,
+        }
         return self.provenance | done
 
     def _check_health(self, student: Student, figures: dict[str, float], trainer: Trainer) -> None:
         """Every rank reaches the same verdict, so none is left waiting for another."""
         kept = f"{student.name} at step {self.clock.step}; the last good checkpoint is kept"
-        faults = torch.tensor([figures["skipped"] > 0.5 or not student.is_finite(), figures["spread"] < COLLAPSED_SPREAD])
+        faults = torch.tensor(
+            [figures["skipped"] > 0.5 or not student.is_finite(), figures["spread"] < COLLAPSED_SPREAD]
+        )
         diverged, collapsed = trainer.strategy.reduce(faults.float().to(student.rate.device), reduce_op="sum").tolist()
         require(not diverged, f"training diverged: loss or weights are not finite ({kept}). Try a lower optim.lr")
         require(
@@ -91,11 +99,14 @@ class Monitor(Callback):
         line = f"{self.training.progress:4.0%} {student.name}: step {self.clock.step:,}, loss {row['loss']:.3f}"
         line += f", {row['images_per_second']:,.0f} images/s"
         if self.dev is not None and self._crops is not None:
-            scores = all_pairs(unit(raw_embeddings(student.averaged.eval(), student.size, self._crops)), self.dev.labels)
+            scores = all_pairs(
+                unit(raw_embeddings(student.averaged.eval(), student.size, self._crops)), self.dev.labels
+            )
             figures = {"held_out_eer": scores.equal_error()}
-            figures |= {f"held_out_tar_{t.far:.0e}": t.tar for t in scores.thresholds()[:3]}
+            rates = list(filter(None, map(scores.threshold, FARS[:3])))
+            figures |= {f"held_out_tar_{t.far:.0e}": t.tar for t in rates}
             line += f"; held-out EER {figures['held_out_eer']:.2%}"
-            line += "".join(f", TAR {t.tar:.1%} at FAR {t.far:.0e}" for t in scores.thresholds()[:3][-1:])
+            line += "".join(f", TAR {t.tar:.1%} at FAR {t.far:.0e}" for t in rates[-1:])
             if figures["held_out_eer"] <= self.folder.best.get(student.name, 1):
                 self.folder.best[student.name] = figures["held_out_eer"]
                 student.trained(self._provenance()).save(self.folder.of(student) / BEST)

@@ -20,9 +20,9 @@ from facelet.data.datasets import load_data
 from facelet.data.faces import Faces
 from facelet.data.poses import angles
 from facelet.data.samplers import PeopleByPictures, Sampler, Shuffled
-from facelet.evaluation.machine import processor
 from facelet.runtime.engines import Floats
 from facelet.runtime.errors import FaceletError, require
+from facelet.runtime.probe import processor
 from facelet.training.batches import Batches
 from facelet.training.clock import Clock
 from facelet.training.config import DEFAULT_EPOCHS, TrainConfig
@@ -74,12 +74,21 @@ def _run(config: TrainConfig, companions: Sequence[TrainConfig], callbacks: Sequ
     resumed = folder.resume(students, clock, faces)
 
     yaw = np.nan_to_num(angles(faces)[:, 0]) if config.turned else np.zeros(len(faces), np.float32)
-    size = max([student.size for student in students] + [teacher.size] * online if teacher else [s.size for s in students])
+    size = max(
+        [student.size for student in students] + [teacher.size] * online if teacher else [s.size for s in students]
+    )
     batches = Batches(faces, size, _sampler(students, faces, yaw, trainer), yaw, cache)
     training = Training(students, batches, teacher if online else None, clock)
     labelled = training.augment.unchanged(config.batch) > 1 and len(faces.people) > 1
-    require(labelled or not any(s.head for s in students), "a head needs two or more people, and augment.mix and augment.reshape below 1")
-    training.accelerate(device, compiled=_compiles(config, clock, device), graphed=config.trainer.graphs and device.type == "cuda" and trainer.world_size == 1)
+    require(
+        labelled or not any(s.head for s in students),
+        "a head needs two or more people, and augment.mix and augment.reshape below 1",
+    )
+    training.accelerate(
+        device,
+        compiled=_compiles(config, clock, device),
+        graphed=config.trainer.graphs and device.type == "cuda" and trainer.world_size == 1,
+    )
     provenance = _provenance(config, faces, device, trainer.world_size)
     provenance |= {"teacher": teacher and {"name": teacher.name, "online": online}, "students": len(students)}
     monitor = Monitor(training, folder, dev, provenance)
@@ -91,7 +100,10 @@ def _run(config: TrainConfig, companions: Sequence[TrainConfig], callbacks: Sequ
             state = "is finished" if clock.done else f"resumes at step {clock.step:,}" if resumed else "starts"
             held_out = f"{len(dev.people):,} people held out" if dev else "too few people to hold any out"
             kind = "synthetic images" if faces.synthetic else "images"
-            print(f"{folder.path} {state}: {len(faces):,} {kind} of {len(faces.people):,} people, {held_out}", file=sys.stderr)
+            print(
+                f"{folder.path} {state}: {len(faces):,} {kind} of {len(faces.people):,} people, {held_out}",
+                file=sys.stderr,
+            )
         if not clock.done:
             trainer.fit(training, batches.loader(clock.step, device, config.trainer.workers))
             require(clock.done, f"stopped at step {clock.step:,}: the same command resumes from the last save")
@@ -120,7 +132,9 @@ def _teacher_sample(teacher: Teacher, cache: Path | None, faces: Faces, device: 
     chosen = faces.sample(16384 if device.type == "cuda" else 4096)
     if cache:
         return torch.from_numpy(np.load(cache, mmap_mode="r")[chosen, 0]).float()
-    return torch.cat([teacher.embed(faces.take(part), device) for part in np.split(chosen, range(1024, len(chosen), 1024))])
+    return torch.cat(
+        [teacher.embed(faces.take(part), device) for part in np.split(chosen, range(1024, len(chosen), 1024))]
+    )
 
 
 def _sampler(students: list[Student], faces: Faces, yaw: Floats, trainer: Trainer) -> Sampler:
@@ -142,6 +156,16 @@ def _compiles(config: TrainConfig, clock: Clock, device: torch.device) -> bool:
 
 
 def _provenance(config: TrainConfig, faces: Faces, device: torch.device, world: int) -> dict[str, Any]:
-    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{processor()}, {torch.get_num_threads()} threads"
-    data = {"name": config.data.name, "images": len(faces), "people": len(faces.people), "sha256": faces.fingerprint}
+    hardware = (
+        torch.cuda.get_device_name(device)
+        if device.type == "cuda"
+        else f"{processor()}, {torch.get_num_threads()} threads"
+    )
+    data = {
+        "name": config.data.name,
+        "images": len(faces),
+        "people": len(faces.people),
+        "sha256": faces.fingerprint,
+        "lfw_overlap": faces.overlap,
+    }
     return {"data": data, "synthetic": faces.synthetic, "hardware": hardware, "processes": world}

@@ -79,7 +79,10 @@ class Student(nn.Module):
         """`labels` may cover only the first rows: the others are new faces, which only a teacher can judge."""
         embeddings = self.embed(pixels)
         wanted = (len(pixels), self.architecture.embedding)
-        require(embeddings.shape == wanted, f"the backbone gives {tuple(embeddings.shape)}, and backbone.embedding asks for {wanted}")
+        require(
+            embeddings.shape == wanted,
+            f"the backbone gives {tuple(embeddings.shape)}, and backbone.embedding asks for {wanted}",
+        )
         unit = directions(embeddings)
         loss, stats = self.head(embeddings[: len(labels)], labels, self.ramp) if self.head else (unit.new_zeros(()), {})
         if self.projection:

@@ -15,6 +15,7 @@ from facelet.data.parallel import tracked
 from facelet.models.inference import as_tensor
 from facelet.models.third_party import load_timm
 from facelet.models.weights import find_weights, load_trained
+from facelet.runtime.assets import EDGEFACE_XS
 from facelet.runtime.embedder import Embedder, Preprocessing
 from facelet.runtime.engines import open_engine
 from facelet.runtime.errors import require
@@ -74,6 +75,10 @@ class Teacher(nn.Module):
         super().__init__()
         path = Path(str(config.path)).expanduser()
         path = models_folder() / path if not path.exists() and (models_folder() / path).exists() else path
+        path = EDGEFACE_XS.path() if config.path == EDGEFACE_XS.file and not path.exists() else path
+        require(
+            path.exists() or not path.suffix, f"teacher.path={config.path} is neither here nor in {models_folder()}"
+        )
         preprocessing = Preprocessing(tuple(config.mean), tuple(config.std), config.bgr)
         self.network: nn.Module
         if path.suffix.lower() in (".onnx", ".tflite"):

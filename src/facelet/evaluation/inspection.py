@@ -1,0 +1,124 @@
+"""What `facelet inspect` finds out about a dataset."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from facelet.data.bins import VerificationPack
+from facelet.data.datasets import open_crops
+from facelet.data.faces import Faces
+from facelet.data.formats import open_source
+from facelet.data.overlap import real_names, shared_with_lfw
+from facelet.data.pack import Pack, is_pack
+from facelet.data.pairs import read_pairs
+from facelet.data.parallel import tracked
+from facelet.data.prepare import Preparation
+from facelet.data.survey import contact_sheet, counts, survey
+from facelet.evaluation.models import Model, open_models
+from facelet.evaluation.suites import benchmark_crops, folds_of
+from facelet.runtime.embedder import unit
+from facelet.runtime.engines import Floats
+from facelet.runtime.images import decode
+
+SAME_PERSON = 0.55
+"""Two people whose mean faces are this close are probably one."""
+STRANGER = 0.15
+"""A picture this far from the mean of its person's other pictures probably shows someone else."""
+
+
+def inspect_dataset(
+    path: Path, *, sheet: Path | None, against: str | None, model: str | None, level: int | None
+) -> dict[str, Any]:
+    if path.is_file() and "pairs" in path.name.lower() and path.suffix.lower() in (".txt", ".csv", ".tsv"):
+        return _pair_list(path)
+    embedder = open_models([model])[-1] if model else None
+    if is_pack(path):
+        pack = Pack(path)
+        for _ in tracked(Faces.of([pack]).chunks(1024), -(-len(pack) // 1024), "Checking"):
+            pass  # a damaged record raises
+        owners, catalog = {row: pack.people[label] for row, label in enumerate(pack.labels)}, pack.catalog
+        facts = {"kind": "pack"} | counts(list(owners.values()))
+        facts |= {name: pack.description[name] for name in ("storage", "skipped", "synthetic", "source")}
+        if sheet:
+            contact_sheet(owners, lambda row: pack.take(np.array([row]))[0], sheet)
+    else:
+        source = open_source(path, level)
+        found, good = survey(source)
+        owners, catalog = {row: source.owners[row] for row in good}, source.read_catalog()
+        facts = {"kind": type(source).__name__.lower()} | found
+        if sheet:
+            contact_sheet(owners, lambda row: decode(source.read(row)), sheet)
+        if isinstance(source, VerificationPack):
+            del facts["images_per_identity"]
+            return facts | {"identities": None, "pairs": len(source.same), "genuine": int(source.same.sum())}
+    people = list(dict.fromkeys(owners.values()))
+    shared, checks = shared_with_lfw(people, catalog.names, catalog.in_lfw)
+    facts |= {"lfw_checked_by": " and ".join(checks) or "overlap unknown", "in_lfw": sorted(shared)}
+    if against:
+        other = Faces.of(
+            [
+                benchmark_crops(against)
+                if not Path(against).exists()
+                else open_crops(Path(against), Preparation(keep_all=True))
+            ]
+        )
+        theirs = set(real_names(other.people, other.parts[0].catalog.names).values())
+        ours = real_names(people, catalog.names)
+        facts["shared_by_name"] = (
+            [person for person in ours if ours[person] in theirs] if ours and theirs else "overlap unknown"
+        )
+    if embedder:
+        faces = Faces.of([open_crops(path, level=level)])
+        embeddings = _embed(embedder, faces)
+        facts["likely_wrong_labels"] = _strangers(faces, embeddings)
+        if against:
+            facts["shared_by_face"] = _same_people(faces, embeddings, other, _embed(embedder, other))
+    return facts
+
+
+def _pair_list(path: Path) -> dict[str, Any]:
+    pairs = read_pairs(path)
+    same = np.array([pair.same for pair in pairs])
+    folds = folds_of(same, [pair.fold for pair in pairs], path)
+    return {
+        "kind": "pairs",
+        "images": len({photo for pair in pairs for photo in pair[:2]}),
+        "identities": len({person for pair in pairs for person in pair.people}) or None,
+        "pairs": len(pairs),
+        "genuine": int(same.sum()),
+        "folds": int(folds.max()) + 1,
+    }
+
+
+def _embed(model: Model, faces: Faces) -> Floats:
+    return np.concatenate(
+        [unit(model.raw(crops)) for crops in tracked(faces.chunks(256), -(-len(faces) // 256), "Embedding")]
+    )
+
+
+def _sums(faces: Faces, embeddings: Floats) -> Floats:
+    sums = np.zeros((len(faces.people), embeddings.shape[1]), np.float32)
+    np.add.at(sums, faces.labels, embeddings)
+    return sums
+
+
+def _strangers(faces: Faces, embeddings: Floats) -> list[dict[str, Any]]:
+    """Worst first. With fewer than three pictures of a person there is no telling which is wrong."""
+    fit = (unit(_sums(faces, embeddings)[faces.labels] - embeddings) * embeddings).sum(1)
+    odd = np.flatnonzero((fit < STRANGER) & (np.bincount(faces.labels)[faces.labels] >= 3))
+    return [
+        {"file": faces.key(i), "person": faces.people[faces.labels[i]], "cosine": round(float(fit[i]), 3)}
+        for i in odd[fit[odd].argsort()]
+    ]
+
+
+def _same_people(faces: Faces, embeddings: Floats, other: Faces, others: Floats) -> list[dict[str, Any]]:
+    theirs, found = unit(_sums(other, others)), []
+    for person, centre in zip(faces.people, unit(_sums(faces, embeddings)), strict=True):
+        scores = theirs @ centre
+        if scores.max() >= SAME_PERSON:
+            found.append(
+                {"person": person, "match": other.people[scores.argmax()], "cosine": round(float(scores.max()), 3)}
+            )
+    return found

@@ -1,0 +1,201 @@
+"""Test sets: their crops, and which of them are compared."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from facelet.data.bins import VerificationPack
+from facelet.data.datasets import cached_pack, drawn_faces, open_crops
+from facelet.data.faces import Faces
+from facelet.data.pack import Crops, Indices, Pack, is_pack
+from facelet.data.pairs import FOLDS, Pair, cfp_pairs, find_file, read_pairs
+from facelet.data.prepare import Preparation
+from facelet.data.rows import nfc
+from facelet.data.sources import Named
+from facelet.data.stores import digest, is_archive, is_litter, is_photo, open_store
+from facelet.evaluation.metrics import Flags, Labels
+from facelet.runtime.errors import FaceletError, require
+from facelet.runtime.files import data_folder
+
+PAIR_LISTS = {"lfw": "pairs.txt", "cplfw": "pairs_CPLFW.txt", "calfw": "pairs_CALFW.txt"}
+NAMES = (*PAIR_LISTS, "cfp_ff", "cfp_fp", "dev", "synthetic")
+
+_TESTING = Preparation(keep_all=True)
+_DRAWN = range(900_000, 900_150)  # people that no training set is given
+
+
+@dataclass(frozen=True)
+class Pairs:
+    rows: Indices
+    """Two columns of positions in the suite's faces."""
+    same: Flags
+    folds: Labels
+    people: Labels
+    """Two columns. Where nobody is named, each pair counts as a person of its own."""
+    named: bool
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    faces: Faces
+    pairs: Pairs | None
+    """None means every pair of images."""
+
+    @property
+    def protocol(self) -> str:
+        parts = (self.pairs.rows, self.pairs.same, self.pairs.folds) if self.pairs else ()
+        return digest(part.tolist() for part in parts) if parts else "all pairs"
+
+
+def folds_of(same: Flags, given: list[int | None], origin: object) -> Labels:
+    """A list's own folds, or else ten equal slices of the genuine pairs and of the impostors.
+
+    The slices are InsightFace's folds on its packs, and the official ones on CPLFW, which lists all genuine pairs first.
+    """
+    folds = np.array([fold or 0 for fold in given], np.int64)
+    for kind in (same, ~same) if None in given else ():
+        require(kind.sum() >= 2, f"{origin} needs at least two genuine and two impostor pairs")
+        folds[kind] = np.arange(kind.sum()) * min(FOLDS, same.sum(), (~same).sum()) // kind.sum()
+    for fold in np.unique(folds):
+        require(
+            len(set(same[folds == fold])) == 2, f"fold {fold + 1} of {origin} has only genuine or only impostor pairs"
+        )
+    return folds
+
+
+def _images_in(folder: Path, name: str) -> Path:
+    """A benchmark's photos: a pack, else aligned crops, else an archive, else the folder itself."""
+    hint = "run `facelet download lfw`" if name == "lfw" else "docs/data.md says how to get it"
+    require(folder.exists(), f"{name} is not in {folder}: {hint}, or set FACELET_DATA")
+    if folder.is_file() or is_pack(folder):
+        return folder
+    children = sorted(child for child in folder.iterdir() if not is_litter(child.name))
+    found = [child for child in children if is_pack(child)] or [child for child in children if is_archive(child)]
+    found = [child for child in found if "112" in child.name] or found
+    require(len(found) <= 1, f"{folder} holds several copies of {name}: choose one with images=PATH")
+    return found[0] if found else folder
+
+
+def benchmark_crops(name: str) -> Crops:
+    return open_crops(_images_in(data_folder() / name, name), _TESTING)
+
+
+def _stem(key: str) -> list[str]:
+    plain = nfc(key).lower()
+    return (plain.rpartition(".")[0] if is_photo(plain) else plain).split("/")
+
+
+def _match(wanted: list[str], keys: list[str], origin: Path) -> dict[str, int]:
+    """The place in `keys` of each wanted photo, by the end of its path."""
+    by_name = defaultdict(list)
+    for place, parts in enumerate(map(_stem, keys)):
+        by_name[parts[-1]].append((parts, place))
+    by_ending: dict[tuple[int, str], dict[tuple[str, ...], list[int]]] = {}
+    places = {}
+    for photo in wanted:
+        ending = tuple(part for part in _stem(photo) if part not in ("", ".", ".."))
+        if (index := by_ending.get((len(ending), ending[-1]))) is None:
+            index = by_ending[len(ending), ending[-1]] = defaultdict(list)
+            for parts, place in by_name[ending[-1]]:
+                index[tuple(parts[-len(ending) :])].append(place)
+        found = index[ending]
+        require(found, f"{origin} has no readable photo {photo}")
+        if len(found) > 1:  # CPLFW and CALFW come with both aligned and original photos
+            found = [place for place in found if not re.search("aligned", keys[place], re.IGNORECASE)] or found
+            require(
+                len(found) == 1, f"{origin} has several photos that {photo} could be: choose a folder with images=PATH"
+            )
+        places[photo] = found[0]
+    return places
+
+
+def _pair_suite(name: str, pairs: list[Pair], images: Path) -> Suite:
+    wanted = list(dict.fromkeys(photo for pair in pairs for photo in pair[:2]))
+    same = np.array([pair.same for pair in pairs], np.bool_)
+    folds = folds_of(same, [pair.fold for pair in pairs], name)
+    if is_pack(images):
+        crops = open_crops(images)
+    else:  # only the photos that the pairs use are prepared
+        store = open_store(images)
+        photos = list(filter(is_photo, store.sizes))
+        crops = cached_pack(
+            Named(store, {photos[place] for place in _match(wanted, photos, images).values()}), _TESTING
+        )
+    places = _match(wanted, [crops.key(row) for row in range(len(crops))], images)
+    used, rows = np.unique([[places[pair.first], places[pair.second]] for pair in pairs], return_inverse=True)
+    named = all(pair.people for pair in pairs)
+    people = (
+        np.unique([pair.people for pair in pairs], return_inverse=True)[1] if named else np.arange(len(pairs)).repeat(2)
+    )
+    return Suite(
+        name, Faces.of([crops]).subset(used), Pairs(rows.reshape(-1, 2), same, folds, people.reshape(-1, 2), named)
+    )
+
+
+def _bin_suite(path: Path) -> Suite:
+    source = VerificationPack(path)
+    crops, count = cached_pack(source, _TESTING), len(source.same)
+    require(len(crops) == 2 * count, f"{path} has images that cannot be read: `facelet inspect` lists them")
+    rows, people = np.arange(2 * count).reshape(-1, 2), np.arange(count).repeat(2).reshape(-1, 2)
+    return Suite(
+        path.name,
+        Faces.of([crops]),
+        Pairs(rows, source.same, folds_of(source.same, [None] * count, path), people, False),
+    )
+
+
+def _drawn_suite() -> Suite:
+    """Like LFW: ten folds with people of their own, and as many genuine pairs as impostors."""
+    faces, random = drawn_faces(_DRAWN), np.random.default_rng(0)
+    each, first = len(_DRAWN) // FOLDS, np.arange(len(_DRAWN)).repeat(20)
+    same = np.arange(len(first)) % 2 == 0
+    second = np.where(same, first, first - first % each + (first + random.integers(1, each, len(first))) % each)
+    pictures = random.integers(10, size=len(first))
+    rows = np.c_[10 * first + pictures, 10 * second + (pictures + random.integers(1, 10, len(first))) % 10]
+    return Suite("synthetic", faces, Pairs(rows, same, first // each, np.c_[first, second], True))
+
+
+def open_suite(name: str, images: Path | None = None) -> Suite:
+    """A benchmark by name, a verification pack, a pair list, or identity folders. `images` is where a list's photos are."""
+    if name == "synthetic":
+        return _drawn_suite()
+    if name in PAIR_LISTS:
+        folder = data_folder() / name
+        photos = images or _images_in(folder, name)
+        listing = next(
+            filter(None, (find_file(each, PAIR_LISTS[name]) for each in (photos, photos.parent, folder))), None
+        )
+        if listing is None:
+            raise FaceletError(f"{PAIR_LISTS[name]} is not in {folder}")
+        return _pair_suite(name, read_pairs(listing), photos)
+    if name in ("cfp_ff", "cfp_fp"):
+        photos = images or _images_in(data_folder() / "cfp", "cfp")
+        protocol = Path(Pack(photos).description["source"]) if is_pack(photos) else photos
+        return _pair_suite(name, cfp_pairs(open_store(protocol), name[-2:].upper()), photos)
+    path = data_folder() / "celeba" / "dev.zip" if name == "dev" else Path(name).expanduser()
+    require(path.exists(), f"suite={name} is not one of {', '.join(NAMES)}, and {path} does not exist")
+    if path.suffix.lower() == ".bin":
+        return _bin_suite(path)
+    if path.suffix.lower() in (".txt", ".csv", ".tsv"):
+        return _pair_suite(path.name, read_pairs(path), images or path.parent)
+    faces = Faces.of([open_crops(path, _TESTING)])
+    require(1 < len(faces.people) < len(faces), f"{path} needs two people, and two photos of at least one")
+    return Suite(name if name == "dev" else path.resolve().name, faces, None)
+
+
+def refuse_test_data(faces: Faces) -> None:
+    """Calibrating on a benchmark would flatter the figures that are then published on it."""
+    keys = [faces.key(index) for index in faces.sample(2000)]
+    marks = {"CFP": r"(^|/)\d{3}/(frontal|profile)/\d\d\.\w+$", "Pointing'04": r"personn?e?\d{5}[+-]\d+[+-]\d+\.\w+$"}
+    shared = [name for name, mark in marks.items() if any(re.search(mark, key) for key in keys)]
+    if listing := find_file(data_folder() / "lfw", PAIR_LISTS["lfw"]):
+        photos = {_stem(photo)[-1] for pair in read_pairs(listing) for photo in pair[:2]}
+        shared += ["LFW"] * any(_stem(key)[-1] in photos for key in keys)
+    require(
+        not shared,
+        f"the data holds photos of {' and '.join(shared)}, which is for reporting only: calibrate on training crops",
+    )

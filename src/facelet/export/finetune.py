@@ -1,0 +1,65 @@
+"""Quantization-aware fine-tuning: the integer model learns to give the float model's embeddings. It needs no labels."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from facelet.data.faces import Faces
+from facelet.data.parallel import tracked
+from facelet.export.graph import Graph, Op
+from facelet.export.integers import IntegerConv, Integers
+from facelet.export.quantize import dequantized
+from facelet.models.inference import as_tensor
+
+_BATCH = 32
+_RATE = 0.01  # in steps of the weights' and the outputs' own grids
+
+
+def _rounded(x: Tensor) -> Tensor:
+    """Rounding that lets the gradient straight through."""
+    return x + (x.round() - x).detach()
+
+
+def finetune(graph: Graph, integers: Integers, limit: int, faces: Faces, steps: int) -> Integers:
+    """The tuned weights, or `integers` itself if they do no better on a sample of `faces`."""
+    grids = integers.grids
+    weights = {name: conv.weight.float().requires_grad_() for name, conv in integers.convs.items()}
+    shifts = {name: torch.zeros(len(conv.scale), requires_grad=True) for name, conv in integers.convs.items()}
+
+    def current(op: Op) -> IntegerConv:
+        conv = integers.convs[op.name]
+        shift = shifts[op.name] * grids[op.name].scale / (conv.scale * grids[op.inputs[0]].scale)
+        return IntegerConv(_rounded(weights[op.name].clamp(-limit, limit)), conv.scale, conv.bias + _rounded(shift))
+
+    def loss(indices: np.ndarray) -> Tensor:
+        pixels = as_tensor(faces.take(indices), graph.size)
+        now = Integers(grids, {op.name: current(op) for op in graph.convs})
+
+        def step(op: Op, *inputs: Tensor) -> Tensor:
+            grid, y = grids[op.name], replace(dequantized(op, now), activation=None)(*inputs)  # the grid clips
+            return torch.fake_quantize_per_tensor_affine(y, grid.scale, grid.zero, -128, 127)
+
+        return 1 - F.cosine_similarity(graph.run(pixels, step), graph.run(pixels)).mean()
+
+    check = faces.sample(8 * _BATCH)
+    with torch.no_grad():
+        before = loss(check)
+    optimizer = torch.optim.Adam([*weights.values(), *shifts.values()], _RATE, eps=1e-12)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+    random = np.random.default_rng(0)
+    for _ in tracked(range(steps), steps, "Fine-tuning"):
+        loss(random.integers(len(faces), size=_BATCH)).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        schedule.step()
+    with torch.no_grad():
+        if loss(check) >= before:
+            return integers
+        tuned = {op.name: current(op) for op in graph.convs}
+        return Integers(
+            grids,
+            {name: IntegerConv(c.weight.round().char(), c.scale, c.bias.round().int()) for name, c in tuned.items()},
+        )

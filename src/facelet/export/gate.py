@@ -1,0 +1,75 @@
+"""Judge an exported file by its output in its real engine."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from facelet.evaluation.metrics import Labels, all_pairs, interval
+from facelet.runtime.engines import Floats
+from facelet.runtime.errors import require
+
+FLOAT_COSINE = 0.9999
+_JUDGED_FARS = (1e-4, 1e-3)
+
+
+@dataclass(frozen=True)
+class Budget:
+    cosine: float = 0.99
+    """Least mean cosine of int8 to float."""
+    tar: float = 1.0
+    """Points of TAR that int8 may lose. It fails when the whole 95% interval of its loss lies beyond this."""
+
+    def __post_init__(self) -> None:
+        require(-1 <= self.cosine <= 1, f"min_cosine must be from -1 to 1, not {self.cosine}")
+        require(self.tar >= 0, f"max_tar_loss must not be negative, not {self.tar}")
+
+
+class Judge:
+    """Compares unit embeddings with PyTorch's. With `labels`, the crops are of held-out people."""
+
+    def __init__(self, reference: Floats, labels: Labels | None) -> None:
+        self.reference, self.labels = reference, labels
+        self.scores = None if labels is None else all_pairs(reference, labels)
+
+    def cosines(self, embeddings: Floats) -> dict[str, Any]:
+        cosines = (embeddings * self.reference[: len(embeddings)]).sum(1)
+        return {
+            "crops": len(cosines),
+            "mean_cosine": round(float(cosines.mean()), 6),
+            "min_cosine": round(float(cosines.min()), 6),
+        }
+
+    def measure(self, embeddings: Floats) -> dict[str, Any]:
+        found = self.cosines(embeddings) | {"thresholds": []}
+        if self.scores is None or self.labels is None:
+            return found
+        scores = all_pairs(embeddings, self.labels)
+        found["thresholds"] = [asdict(threshold) for threshold in scores.thresholds()]
+        for far in _JUDGED_FARS:
+            if (exact := self.scores.threshold(far)) and (own := scores.threshold(far)):
+                # Both are resampled with the same people, so what they share cancels.
+                low, high = interval(100 * (self.scores.resampled(far)[1] - scores.resampled(far)[1]))
+                figures = {
+                    "float": 100 * exact.tar,
+                    "file": 100 * own.tar,
+                    "loss": 100 * (exact.tar - own.tar),
+                    "loss_low": low,
+                    "loss_high": high,
+                }
+                return found | {"tar": {"far": far} | {name: round(value, 2) for name, value in figures.items()}}
+        return found
+
+
+def float_fault(found: dict[str, Any]) -> str | None:
+    if found["min_cosine"] >= FLOAT_COSINE:
+        return None
+    return f"cosine {found['min_cosine']:.5f} to PyTorch is under {FLOAT_COSINE}, so the conversion itself is wrong"
+
+
+def int8_fault(found: dict[str, Any], budget: Budget) -> str | None:
+    if not np.greater_equal(found["mean_cosine"], budget.cosine):
+        return f"mean cosine {found['mean_cosine']:.4f} to float is under min_cosine={budget.cosine}"
+    if (tar := found.get("tar")) and tar["loss_low"] > budget.tar:
+        return f"TAR at FAR {tar['far']:.0e} falls by {tar['loss_low']} to {tar['loss_high']} points, past max_tar_loss={budget.tar}"
+    return None

@@ -1,0 +1,74 @@
+"""One quantizer for both formats: shared activation ranges, and integer weights for each format's range."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from facelet.export.equalize import channel_gains, rescaled
+from facelet.export.graph import INPUT, Graph, Op
+from facelet.export.integers import PIXEL_GRID, Integers
+from facelet.export.observe import channel_extremes, observe
+from facelet.export.rounding import round_conv
+from facelet.models.inference import as_tensor
+from facelet.runtime.images import Pixels
+
+
+@dataclass
+class Quantized:
+    graph: Graph
+    """Rescaled by `gains`. It still computes the float model."""
+    gains: dict[str, Tensor]
+    formats: dict[str, Integers]
+
+
+def quantize(graph: Graph, crops: Pixels, limits: dict[str, int]) -> Quantized:
+    """`limits` has the largest weight that each format may hold."""
+    extremes = channel_extremes(graph, crops)
+    # A channel's size is a high quantile over batches: one odd picture should not set it.
+    gains = channel_gains(graph, {name: seen.abs().amax(1).quantile(0.75, 0) for name, seen in extremes.items()})
+    graph = rescaled(graph, gains)
+    scaled = {name: seen * gains.get(name, 1) for name, seen in extremes.items()}
+    spans = {name: (min(float(seen.min()), 0.0), max(float(seen.max()), 1e-6)) for name, seen in scaled.items()}
+    grids, moments = observe(graph, crops, spans)
+    grids[INPUT] = PIXEL_GRID
+    formats = {
+        name: Integers(
+            grids,
+            {
+                op.name: round_conv(op, grids[op.inputs[0]], grids[op.name], moments[op.name], limit)
+                for op in graph.convs
+            },
+        )
+        for name, limit in limits.items()
+    }
+    return Quantized(graph, gains, formats)
+
+
+def dequantized(op: Op, integers: Integers) -> Op:
+    if op.kind != "conv":
+        return op
+    conv = integers.convs[op.name]
+    bias = conv.bias * conv.scale * integers.grids[op.inputs[0]].scale
+    return replace(op, weight=conv.weight * conv.scale.reshape(-1, 1, 1, 1), bias=bias)
+
+
+def damage(graph: Graph, integers: Integers, crops: Pixels) -> list[tuple[str, float]]:
+    """For each op, one minus the cosine to float when it alone is int8. The worst comes first."""
+    pixels = as_tensor(crops, graph.size)
+    exact = graph.run(pixels)
+
+    def alone(chosen: Op) -> float:
+        def step(op: Op, *inputs: Tensor) -> Tensor:
+            return integers.grids[op.name].snap(dequantized(op, integers)(*inputs)) if op is chosen else op(*inputs)
+
+        return float(1 - F.cosine_similarity(graph.run(pixels, step), exact).mean())
+
+    return sorted(((op.name, alone(op)) for op in graph.ops), key=lambda entry: -entry[1])
+
+
+def dead_channels(graph: Graph) -> int:
+    """Output channels whose weights are all but zero."""
+    peaks = [op.weight.flatten(1).abs().amax(1) for op in graph.convs]
+    return int(torch.cat([peak <= 1e-6 * peak.max() for peak in peaks]).sum())

@@ -1,0 +1,46 @@
+"""Integer weights for one convolution."""
+
+import torch
+from torch import Tensor
+
+from facelet.export.graph import Op
+from facelet.export.integers import Grid, IntegerConv
+from facelet.export.observe import Moments
+
+_DAMPING = 0.03
+
+
+def weight_scales(op: Op, source: Grid, output: Grid, limit: int) -> Tensor:
+    """One step for each output channel. The floors are for channels that training left nearly dead."""
+    scale = op.weight.flatten(1).abs().amax(1) / limit
+    scale = scale.maximum(op.bias.abs() / source.scale / 2**29)  # the bias must fit in int32, with room for the sum
+    return scale.clamp_min(output.scale / source.scale / 2**24)  # and the rescaling factor in the kernels' range
+
+
+def nearest(op: Op, scale: Tensor) -> Tensor:
+    return (op.weight / scale.reshape(-1, 1, 1, 1)).round()
+
+
+def round_conv(op: Op, source: Grid, output: Grid, moments: Moments, limit: int) -> IntegerConv:
+    """Round one weight at a time, and let the weights that follow make up for its error (Frantar et al. 2022).
+
+    What remains of the error has a mean, which goes into the bias.
+    """
+    scale = weight_scales(op, source, output, limit)
+    exact = (op.weight.double() / scale.reshape(-1, 1, 1, 1)).reshape(op.groups, len(scale) // op.groups, -1)
+    covariance = moments.covariance
+    variances = covariance.diagonal(dim1=1, dim2=2)
+    order = variances.mean(0).argsort(descending=True, stable=True)  # the inputs that matter most go first
+    damping = _DAMPING * variances.mean(1, keepdim=True).clamp_min(0) + source.scale**2
+    damped = (covariance + torch.diag_embed(damping.expand_as(variances)))[:, order][:, :, order]
+    spread = torch.linalg.cholesky(torch.cholesky_inverse(torch.linalg.cholesky(damped)), upper=True)
+    weights = exact[:, :, order].mT.contiguous()
+    for i in range(len(order)):
+        rounded = weights[:, i].round().clamp(-limit, limit)
+        error = (weights[:, i] - rounded) / spread[:, i, i, None]
+        weights[:, i + 1 :].addcmul_(spread[:, i, i + 1 :, None], error[:, None], value=-1)
+        weights[:, i] = rounded
+    steps = weights.mT[:, :, order.argsort()]
+    shift = ((exact - steps) @ moments.mean[:, :, None]).flatten()
+    bias = ((op.bias / scale + shift) / source.scale).round()
+    return IntegerConv(steps.reshape(op.weight.shape).to(torch.int8), scale, bias.to(torch.int32))

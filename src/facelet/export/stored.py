@@ -1,0 +1,76 @@
+"""`calibration.npz`: all that an export learned from data, so that it can be repeated without any."""
+
+import io
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from facelet.export.equalize import rescaled
+from facelet.export.graph import Graph
+from facelet.export.integers import Grid, IntegerConv, Integers
+from facelet.export.quantize import Quantized
+from facelet.export.rounding import nearest
+from facelet.runtime.errors import FaceletError, check_format, first_line, require
+
+FORMAT = 1
+CALIBRATION = "calibration.npz"
+
+
+def dump_calibration(quantized: Quantized, weights: str, findings: dict[str, Any]) -> bytes:
+    """Integer weights are stored as their difference from plain rounding, which compresses to about a bit each."""
+    arrays = {f"gain/{name}": gain.numpy() for name, gain in quantized.gains.items()}
+    for kind, integers in quantized.formats.items():
+        convs = [(op, integers.convs[op.name]) for op in quantized.graph.convs]
+        arrays[f"{kind}/scale"] = np.concatenate([conv.scale for _, conv in convs])
+        arrays[f"{kind}/bias"] = np.concatenate([conv.bias for _, conv in convs])
+        changes = [conv.weight - nearest(op, conv.scale).char() for op, conv in convs]
+        arrays[f"{kind}/change"] = np.concatenate([change.flatten() for change in changes])
+    grids = {name: [grid.scale, grid.zero] for name, grid in next(iter(quantized.formats.values())).grids.items()}
+    described = {
+        "format": FORMAT,
+        "weights": weights,
+        "formats": list(quantized.formats),
+        "grids": grids,
+        "findings": findings,
+    }
+    content = io.BytesIO()
+    np.savez_compressed(
+        content, allow_pickle=False, description=np.frombuffer(json.dumps(described).encode(), np.uint8), **arrays
+    )
+    return content.getvalue()
+
+
+def load_calibration(path: Path, graph: Graph, weights: str) -> tuple[Quantized, dict[str, Any]]:
+    try:
+        with np.load(path) as stored:
+            described = json.loads(stored["description"].tobytes())
+            check_format(described["format"], FORMAT, path)
+            require(
+                described["weights"] == weights, f"{path} was made for other weights: give data= to calibrate again"
+            )
+            arrays = {name: torch.from_numpy(stored[name]) for name in stored}
+        gains = {name.removeprefix("gain/"): array for name, array in arrays.items() if name.startswith("gain/")}
+        graph = rescaled(graph, gains)
+        grids = {name: Grid(*grid) for name, grid in described["grids"].items()}
+        channels, sizes = [len(op.bias) for op in graph.convs], [op.weight.numel() for op in graph.convs]
+        formats = {}
+        for kind in described["formats"]:
+            parts = (
+                arrays[f"{kind}/change"].split(sizes),
+                arrays[f"{kind}/scale"].split(channels),
+                arrays[f"{kind}/bias"].split(channels),
+            )
+            convs = {
+                op.name: IntegerConv(nearest(op, scale).char() + change.reshape(op.weight.shape), scale, bias)
+                for op, change, scale, bias in zip(graph.convs, *parts, strict=True)
+            }
+            formats[kind] = Integers(grids, convs)
+        return Quantized(graph, gains, formats), described["findings"]
+    except FaceletError:
+        raise
+    except (KeyError, ValueError, RuntimeError, EOFError, zipfile.BadZipFile) as error:
+        raise FaceletError(f"{path} is damaged ({first_line(error)}): give data= to calibrate again") from None

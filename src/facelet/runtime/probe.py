@@ -1,0 +1,95 @@
+"""Measure a model on the machine at hand. `facelet validate` runs this module on its target."""
+
+import io
+import json
+import os
+import platform
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from facelet.runtime.embedder import Embedder
+from facelet.runtime.errors import FaceletError, check_format
+
+FORMAT = 1
+# The features that decide which int8 kernels run.
+_FEATURES = ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "amx_int8", "asimd", "asimddp", "i8mm")
+_ROUNDS = 10
+
+
+def _proc(file: str, field: str) -> str | None:
+    path = Path("/proc", file)
+    found = re.search(rf"^(?:{field})\s*:\s*(.+)$", path.read_text() if path.exists() else "", re.MULTILINE)
+    return found[1] if found else None
+
+
+def processor() -> str:
+    return _proc("cpuinfo", "Model") or _proc("cpuinfo", "model name") or platform.processor() or platform.machine()
+
+
+def machine() -> dict[str, Any]:
+    present = (_proc("cpuinfo", "flags|Features") or "").split()
+    features = [feature for feature in _FEATURES if feature in present]
+    return {"device": processor(), "architecture": platform.machine(), "features": features, "cores": os.cpu_count()}
+
+
+def where(described: dict[str, Any], threads: int) -> str:
+    """The name of a latency column. Figures under one name can be compared."""
+    return f"{described['device']}, {threads} thread{'s' * (threads > 1)}"
+
+
+def latencies(calls: Sequence[Callable[[], object]], seconds: float = 1.0) -> list[dict[str, Any]]:
+    """About `seconds` of each call. They take turns, so that a change in the machine's load touches all alike."""
+    times: list[list[float]] = [[] for _ in calls]
+    for _ in range(_ROUNDS):
+        for call, samples in zip(calls, times, strict=True):
+            call()  # brings its weights back into the cache
+            now = time.perf_counter()
+            end = now + seconds / _ROUNDS
+            while now < end:
+                call()
+                start, now = now, time.perf_counter()
+                samples.append(1000 * (now - start))
+    return [
+        {"median_ms": round(float(np.median(t)), 4), "p95_ms": round(float(np.percentile(t, 95)), 4), "runs": len(t)}
+        for t in times
+    ]
+
+
+def _resident_bytes() -> int | None:
+    found = _proc("self/status", "VmRSS")
+    return 1024 * int(found.split()[0]) if found else None
+
+
+def serve(request: bytes) -> bytes:
+    """An .npz of a model and crops in, an .npz of its outputs and measurements out."""
+    with np.load(io.BytesIO(request)) as given, tempfile.TemporaryDirectory() as scratch:
+        options, crops = json.loads(given["options"].tobytes()), given["crops"]
+        check_format(options["format"], FORMAT, "the host's request")
+        path = Path(scratch, "model.tflite" if options["suffix"] == ".tflite" else "model.onnx")
+        path.write_bytes(given["model"].tobytes())
+        __import__("ai_edge_litert.interpreter" if path.suffix == ".tflite" else "onnxruntime")
+        before = _resident_bytes()
+        embedder = Embedder(path, threads=options["threads"])
+        after = _resident_bytes()
+        report = machine() | {"engine": embedder.engine.name, "threads": options["threads"]}
+        report["memory"] = {"resident_bytes": after - before} if after and before else {}
+        report["delegation"] = embedder.engine.delegation()
+        if options["seconds"]:
+            report["latency"] = latencies([embedder.timed_call()], options["seconds"])[0]
+        reply = io.BytesIO()
+        np.savez(reply, outputs=embedder.raw(crops), report=np.frombuffer(json.dumps(report).encode(), np.uint8))
+    return reply.getvalue()
+
+
+if __name__ == "__main__":
+    try:
+        sys.stdout.buffer.write(serve(sys.stdin.buffer.read()))
+    except FaceletError as error:
+        sys.exit(str(error))
