@@ -28,7 +28,8 @@ def explain(error: Exception) -> str:
 
 def describe(schema: type) -> str:
     """Help text from a dataclass: its docstring, then each field with its default and its own docstring."""
-    body = cast(ast.ClassDef, ast.parse(inspect.getsource(schema)).body[0]).body
+    classes = (ast.parse(inspect.getsource(each)).body[0] for each in schema.__mro__[:-1])
+    body = [node for each in classes for node in cast(ast.ClassDef, each).body if not isinstance(node, ast.FunctionDef)]
     defaults = OmegaConf.to_container(OmegaConf.structured(schema))
     lines = [inspect.getdoc(schema) or "", ""]
     for node, following in itertools.pairwise([*body, None]):

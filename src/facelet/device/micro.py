@@ -1,40 +1,101 @@
-"""What a TFLite file asks of a microcontroller."""
+"""Microcontroller targets that need no board: the TFLite Micro interpreter, and Vela's estimate for an Ethos-U."""
 
-import math
-from typing import Any
+import csv
+import io
+import re
+import sys
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
 
-from ai_edge_litert import schema_py_generated as schema
+import numpy as np
 
-_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if isinstance(code, int)}
+from facelet.device.base import Outcome, TargetOptions
+from facelet.device.footprint import operators
+from facelet.device.process import call
+from facelet.runtime.engines import TfliteEngine
+from facelet.runtime.errors import FaceletError, require
+from facelet.runtime.images import Pixels
 
-
-def _unpacked(content: bytes) -> Any:
-    return schema.ModelT.InitFromPackedBuf(content)
-
-
-def operators(content: bytes) -> list[str]:
-    """The name of each op, in running order."""
-    model = _unpacked(content)
-    codes = [max(code.builtinCode, code.deprecatedBuiltinCode) for code in model.operatorCodes]
-    return [_NAMES[codes[op.opcodeIndex]] for op in model.subgraphs[0].operators]
+_HINT = 'pip install ".[device]" in the facelet folder'
+_REFERENCE_ONLY = {"PRELU", "PAD"}  # of the ops that facelet writes, those that ESP-NN or CMSIS-NN leave slow
+_ARENA = 2**26
 
 
-def arena_estimate(content: bytes) -> int:
-    """Bytes of TFLite Micro arena for an int8 file, erring upwards. `validate target=tflite-micro` measures it."""
-    graph = _unpacked(content).subgraphs[0]
-    born = {graph.inputs[0]: 0} | {op.outputs[0]: step for step, op in enumerate(graph.operators)}
-    dies = {tensor: step for step, op in enumerate(graph.operators) for tensor in (*op.inputs, *op.outputs)}
-    sizes = {tensor: 16 * math.ceil(math.prod(map(int, graph.tensors[tensor].shape)) / 16) for tensor in born}
-    placed: dict[int, int] = {}
-    for tensor in sorted(sizes, key=lambda tensor: -sizes[tensor]):  # largest first, each in the lowest free gap
-        offset = 0
-        for other in sorted(placed, key=placed.__getitem__):
-            together = born[tensor] <= dies[other] and born[other] <= dies[tensor]
-            if together and placed[other] < offset + sizes[tensor]:
-                offset = max(offset, placed[other] + sizes[other])
-        placed[tensor] = offset
-    activations = max(placed[tensor] + sizes[tensor] for tensor in placed)
-    # Each channel of a convolution keeps a multiplier and a shift.
-    channels = sum(int(graph.tensors[op.outputs[0]].shape[-1]) for op in graph.operators if len(op.inputs) == 3)
-    bookkeeping = 8 * channels + 256 * len(graph.operators) + 24 * len(graph.tensors) + 4096
-    return 1024 * math.ceil((1.1 * activations + bookkeeping) / 1024)
+def tflite_micro(model: Path, crops: Pixels, options: TargetOptions) -> Outcome:
+    """The real interpreter with its reference kernels, built for the host. So outputs and arena count, but not time."""
+    engine, request = TfliteEngine(model.read_bytes(), 1), io.BytesIO()
+    np.save(request, engine.prepare(crops))
+    command = [sys.executable, "-m", __name__, str(model)]  # apart, because it aborts on what it cannot load
+    out, log = call(command, what="target=tflite-micro", timeout=options.timeout, stdin=request.getvalue(), hint=_HINT)
+    arena = re.search(r"Arena allocation total (\d+) bytes", log)
+    if arena is None:
+        raise FaceletError("TFLite Micro did not report its arena")
+    ops = operators(model.read_bytes())
+    slow = [op for op in ops if op in _REFERENCE_ONLY]
+    report = {
+        "kind": "emulated",
+        "device": "TFLite Micro, host build",
+        "engine": f"tflite-micro {version('tflite-micro')}",
+        "memory": {"arena_bytes": int(arena[1]), "flash_bytes": model.stat().st_size},
+        "delegation": {
+            "delegate": "CMSIS-NN and ESP-NN, by their op lists",
+            "ops": len(ops),
+            "delegated": len(ops) - len(slow),
+            "left": sorted(set(slow)),
+        },
+    }
+    return Outcome(report, np.concatenate([engine.real(row) for row in np.load(io.BytesIO(out))]))
+
+
+def ethos_u(model: Path, crops: Pixels, options: TargetOptions) -> Outcome:
+    require(
+        TfliteEngine(model.read_bytes(), 1).is_integer(), f"an Ethos-U runs int8 files only, and {model.name} is float"
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [
+            sys.executable,
+            "-m",
+            "ethosu.vela",
+            str(model.absolute()),
+            f"--accelerator-config={options.accelerator}",
+            f"--output-dir={scratch}",
+        ]
+        call(command, what="target=ethos-u", timeout=options.timeout, hint=_HINT)
+        (summary,) = csv.DictReader(next(Path(scratch).glob("*summary*.csv")).read_text().splitlines())
+        left = [op for op in operators(next(Path(scratch).glob("*_vela.tflite")).read_bytes()) if op != "CUSTOM"]
+    ops, kibibytes = (
+        len(operators(model.read_bytes())),
+        {key: float(value) for key, value in summary.items() if key.endswith("memory_used")},
+    )
+    report = {
+        "kind": "estimated",
+        "device": f"{options.accelerator} at {float(summary['core_clock']) / 1e6:.0f} MHz",
+        "engine": f"Vela {version('ethos-u-vela')}",
+        "cycles": round(float(summary["cycles_total"])),
+        "estimated_ms": round(1000 * float(summary["inference_time"]), 3),
+        "memory": {
+            "sram_bytes": round(1024 * kibibytes.pop("sram_memory_used")),
+            "flash_bytes": round(1024 * sum(kibibytes.values())),
+        },
+        "delegation": {"delegate": "Ethos-U", "ops": ops, "delegated": ops - len(left), "left": sorted(set(left))},
+    }
+    return Outcome(report, None)
+
+
+def _interpret(path: str) -> None:
+    from tflite_micro.python.tflite_micro import runtime
+
+    interpreter, outputs = runtime.Interpreter.from_file(path, arena_size=_ARENA), []
+    for tensor in np.load(io.BytesIO(sys.stdin.buffer.read())):
+        interpreter.set_input(tensor[None], 0)
+        interpreter.invoke()
+        outputs.append(interpreter.get_output(0).copy())
+    interpreter.print_allocations()
+    reply = io.BytesIO()
+    np.save(reply, np.array(outputs))
+    sys.stdout.buffer.write(reply.getvalue())
+
+
+if __name__ == "__main__":
+    _interpret(sys.argv[1])

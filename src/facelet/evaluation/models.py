@@ -59,8 +59,12 @@ class Model:
 
     @property
     def label(self) -> str:
-        """Safe as a file name."""
-        return re.sub(r"[^\w.-]", "_", ".".join(self.facts[key] for key in ("name", "precision", "format"))).lstrip(".")
+        return label_of(self.facts)
+
+
+def label_of(facts: dict[str, Any]) -> str:
+    """Safe as a file name."""
+    return re.sub(r"[^\w.-]", "_", ".".join(facts[key] for key in ("name", "precision", "format"))).lstrip(".")
 
 
 def file_facts(embedder: Embedder) -> dict[str, Any]:
@@ -130,15 +134,19 @@ def open_models(
     """A folder stands for its exported files or, if it has none, for its weights."""
     models = []
     for name in names:
-        path = Path(name).expanduser()
-        if name in PRESETS and not path.exists():
+        if name in PRESETS and not Path(name).exists():
             models.append(_preset(name, threads))
-            continue
-        path = bundled("zoo") / name if not path.exists() and (bundled("zoo") / name).exists() else path
-        require(path.exists(), f"model={name} is no file, folder, zoo model or preset ({', '.join(PRESETS)})")
-        files = [
-            file for file in (sorted(path.iterdir()) if path.is_dir() else [path]) if file.suffix.lower() in ENGINES
-        ]
-        files = [file for file in files if file == path or not file.name.startswith(".")]
-        models += [_file(file, preprocessing, threads) for file in files] or [_checkpoint(path, custom, threads)]
+        else:
+            files = [_file(file, preprocessing, threads) for file in model_files(name)]
+            models += files or [_checkpoint(Path(name), custom, threads)]
     return models
+
+
+def model_files(name: str) -> list[Path]:
+    """The exported files that a path or the name of a zoo model stands for."""
+    path = Path(name).expanduser()
+    path = bundled("zoo") / name if not path.exists() and (bundled("zoo") / name).exists() else path
+    require(path.exists(), f"model={name} is no file, folder, zoo model or preset ({', '.join(PRESETS)})")
+    return [
+        file for file in (sorted(path.glob("[!.]*")) if path.is_dir() else [path]) if file.suffix.lower() in ENGINES
+    ]

@@ -34,13 +34,12 @@ def read_results(folder: Path) -> list[Result]:
 
 def record(folder: Path, label: str, model: dict[str, Any], **sections: dict[str, Any]) -> Result:
     """Add to the result of this very file. One of another file with the same name is left as it is."""
+    model = json.loads(json.dumps(model))  # as it will read back
     for path in (folder / f"{label}.json", folder / f"{label}.{model['sha256'][:8]}.json"):
         result = (
             read_result(path) if path.exists() else {"format": FORMAT, "model": model} | {name: {} for name in SECTIONS}
         )
-        if all(
-            result["model"].get(key) == json.loads(json.dumps(model.get(key))) for key in ("sha256", "preprocessing")
-        ):
+        if all(result["model"].get(key) == model.get(key) for key in ("sha256", "preprocessing")):
             break
     else:
         raise FaceletError(f"{folder} has results of this file under other preprocessing: give a new out=")

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from jinja2 import Template
 
-from facelet.device.micro import arena_estimate, operators
+from facelet.device.footprint import arena_estimate, operators
 from facelet.runtime.embedder import SELF_TEST_COSINE, Embedder
 from facelet.runtime.engines import TfliteEngine
 from facelet.runtime.metadata import self_test_input

@@ -47,7 +47,7 @@ class Op:
         if self.kind == "prelu":
             return F.prelu(inputs[0], self.weight)
         y = self.linear(inputs[0]) if self.kind == "conv" else inputs[0] + inputs[1]
-        return y.clamp_(0, CEILINGS[self.activation]) if self.activation else y
+        return y.clamp(0, CEILINGS[self.activation]) if self.activation else y
 
 
 @dataclass

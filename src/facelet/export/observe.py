@@ -1,106 +1,95 @@
-"""Run calibration crops through a graph, and collect what the quantizer needs to know."""
+"""Run calibration crops through a graph, forwards and backwards, and collect what the quantizer needs to know.
+
+The backward pass is of the embedding's direction. The square of its gradient at a value is what an error there costs.
+"""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from facelet.export.graph import CEILINGS, Graph, Op
-from facelet.export.integers import Grid
+from facelet.export.graph import Graph, Op
 from facelet.models.inference import as_tensor
 from facelet.runtime.images import Pixels
 
-_BATCH = 32
-_BINS = 1024
-_PATCHES = 16  # for each image and layer
-_CLIPPING_COST = 4.0  # clipping errs in one direction and on the strongest features, so it hurts more than noise
+_BATCH = 16
+_PLACES = 32  # of each map that are looked at, for each image
+_STEPS, _OCTAVES = 16, 32
+_CLIPPING_COST = 2.0  # clipping errs the same way in neighbouring values, so it hurts more than rounding noise
 
-
-def _batches(graph: Graph, crops: Pixels) -> list[Tensor]:
-    return [as_tensor(crops[i : i + _BATCH], graph.size) for i in range(0, len(crops), _BATCH)]
-
-
-def channel_extremes(graph: Graph, crops: Pixels) -> dict[str, Tensor]:
-    """For each tensor, the lowest and highest value of each channel in each batch: (batches, 2, channels)."""
-    seen: dict[str, list[Tensor]] = {op.name: [] for op in graph.ops}
-
-    def step(op: Op, *inputs: Tensor) -> Tensor:
-        y = op(*inputs)
-        rows = y.permute(0, 2, 3, 1).flatten(0, 2)
-        seen[op.name].append(torch.stack([rows.amin(0), rows.amax(0)]))
-        return y
-
-    for batch in _batches(graph, crops):
-        graph.run(batch, step)
-    return {name: torch.stack(rows) for name, rows in seen.items()}
+MAGNITUDES = 2 ** ((torch.arange(_STEPS * _OCTAVES, dtype=torch.float64) + 0.5) / _STEPS - _OCTAVES / 2)
+"""The middles of the histograms' bins."""
 
 
 @dataclass
-class Moments:
-    """Sums over the patches that a convolution reads, for each of its groups."""
+class Seen:
+    """Sums over sampled places of one op's output, and over the patches that it reads there."""
 
-    count: int
-    total: Tensor
-    products: Tensor
-
-    @property
-    def mean(self) -> Tensor:
-        return self.total / self.count
-
-    @property
-    def covariance(self) -> Tensor:
-        return self.products / self.count - self.mean[:, :, None] * self.mean[:, None, :]
+    count: int = 0
+    costs: Any = 0.0
+    """The cost of errors, by channel, sign (negative first) and magnitude of the value. Exact zeros cost nothing."""
+    totals: Any = 0.0
+    products: Any = 0.0
+    """First and second moments of the channels, or of the patches in each group of a convolution."""
+    sensitivity: Any = 0.0
+    """Second moments of the gradient."""
 
 
-def _patches(op: Op, x: Tensor, generator: torch.Generator) -> Tensor:
-    """Some of the op's input patches: (groups, patches, values of one kernel)."""
-    (height, width), (down, across) = op.weight.shape[2:], op.stride
-    windows = op.pad(x).unfold(2, height, down).unfold(3, width, across)
-    places = op.shape[1] * op.shape[2]
-    image = torch.arange(len(x)).repeat_interleave(min(_PATCHES, places))
-    place = torch.randint(places, image.shape, generator=generator)
-    chosen = windows[image, :, place // op.shape[2], place % op.shape[2]]
-    return chosen.reshape(len(image), op.groups, -1).transpose(0, 1).contiguous()
+def best_ranges(costs: Tensor, *, symmetric: bool = False) -> tuple[Tensor, Tensor]:
+    """For each row of histograms, the sizes of the lowest and highest value that cost least in rounding and clipping."""
+    clipping = _CLIPPING_COST * costs.double() @ F.relu(MAGNITUDES[:, None] - MAGNITUDES) ** 2
+    rounding = costs.sum((1, 2))[:, None] / 12 / 255**2
+    if symmetric:
+        high = MAGNITUDES[(clipping.sum(1) + rounding * (2 * MAGNITUDES) ** 2).argmin(1)]
+        return high, high
+    low = torch.zeros(len(costs), dtype=torch.float64)
+    for _ in range(3):  # each end in turn
+        high = MAGNITUDES[(clipping[:, 1] + rounding * (low[:, None] + MAGNITUDES) ** 2).argmin(1)]
+        low = MAGNITUDES[(clipping[:, 0] + rounding * (high[:, None] + MAGNITUDES) ** 2).argmin(1)] * costs[:, 0].any(1)
+    return low, high
 
 
-def observe(
-    graph: Graph, crops: Pixels, spans: dict[str, tuple[float, float]]
-) -> tuple[dict[str, Grid], dict[str, Moments]]:
-    """The grid of least error for each tensor, within its span, and the input moments of each convolution."""
-    counts = {op.name: torch.zeros(_BINS, dtype=torch.float64) for op in graph.ops}
-    moments = {op.name: Moments(0, torch.zeros(()).double(), torch.zeros(()).double()) for op in graph.convs}
-    generator = torch.Generator().manual_seed(0)
+def _patches(op: Op, x: Tensor, image: Tensor, down: Tensor, across: Tensor) -> Tensor:
+    """(groups, patches, values of one kernel)."""
+    windows = op.pad(x).unfold(2, op.weight.shape[2], op.stride[0]).unfold(3, op.weight.shape[3], op.stride[1])
+    return windows[image, :, down, across].reshape(len(image), op.groups, -1).transpose(0, 1).contiguous()
+
+
+def observe(graph: Graph, crops: Pixels, *, patches: bool) -> dict[str, Seen]:
+    """With `patches`, the moments are of each convolution's input; without, of each op's output."""
+    seen, generator = {op.name: Seen() for op in graph.ops}, torch.Generator().manual_seed(0)
+    passed: dict[str, tuple[Tensor, Tensor]] = {}
 
     def step(op: Op, *inputs: Tensor) -> Tensor:
-        if op.kind == "conv":
-            patches, sums = _patches(op, inputs[0], generator), moments[op.name]
-            moments[op.name] = Moments(
-                sums.count + patches.shape[1],
-                sums.total + patches.sum(1).double(),
-                sums.products + (patches.mT @ patches).double(),
+        passed[op.name] = inputs[0].detach(), op(*inputs)
+        return passed[op.name][1]
+
+    for start in range(0, len(crops), _BATCH):
+        unit = F.normalize(graph.run(as_tensor(crops[start : start + _BATCH], graph.size).requires_grad_(), step))
+        gradients = torch.autograd.grad(
+            unit, [y for _, y in passed.values()], torch.randn(unit.shape, generator=generator)
+        )
+        for op, (x, y), gradient in zip(graph.ops, passed.values(), gradients, strict=True):
+            channels, height, width = op.shape
+            place = torch.rand(len(y), height * width, generator=generator).argsort(1)[:, :_PLACES]
+            image, place = torch.arange(len(y)).repeat_interleave(place.shape[1]), place.flatten()
+            down, across = place // width, place % width
+            values, slopes = y.detach()[image, :, down, across], gradient[image, :, down, across]
+            slopes *= (height * width * len(y) / len(place)) ** 0.5  # each stands for the places that were not sampled
+            bins = ((values.abs().log2() + _OCTAVES / 2) * _STEPS).clamp_(0, len(MAGNITUDES) - 1).long()
+            bins += (values > 0) * len(MAGNITUDES) + (0 if patches else torch.arange(channels) * 2 * len(MAGNITUDES))
+            size = (1 if patches else channels) * 2 * len(MAGNITUDES)
+            sums = seen[op.name]
+            sums.count += len(values)
+            sums.costs += torch.bincount(bins.flatten(), (slopes**2 * (values != 0)).flatten(), size).view(
+                -1, 2, len(MAGNITUDES)
             )
-        y = op(*inputs)
-        values = y.permute(0, 2, 3, 1).flatten()
-        values = values[:: 1 if len(values) < 2**17 else 11]  # a prime, so that every channel is met
-        counts[op.name] += torch.histc(values, _BINS, *spans[op.name])
-        counts[op.name][int(-spans[op.name][0] / (spans[op.name][1] - spans[op.name][0]) * (_BINS - 1))] -= (
-            values == 0
-        ).sum()
-        return y
-
-    for batch in _batches(graph, crops):
-        graph.run(batch, step)
-    return {op.name: _best_grid(op, counts[op.name].clamp_min(0), *spans[op.name]) for op in graph.ops}, moments
-
-
-def _best_grid(op: Op, counts: Tensor, low: float, high: float) -> Grid:
-    """Least squared error: rounding within the range, plus clipping outside it. Zeros are exact, and not counted."""
-    centres = torch.linspace(low, high, 2 * _BINS + 1, dtype=torch.float64)[1::2]
-    shares = torch.linspace(0.2, 1, 41, dtype=torch.float64)
-    lows, highs = shares * low, shares * high
-    below = F.relu(lows[:, None] - centres) ** 2 @ counts
-    above = F.relu(centres - highs[:, None]) ** 2 @ counts
-    rounding = ((highs - lows[:, None]) / 255) ** 2 / 12 * counts.sum()
-    i, j = divmod(int((rounding + _CLIPPING_COST * (below[:, None] + above)).argmin()), len(shares))
-    return Grid.spanning(float(lows[i]), min(float(highs[j]), CEILINGS[op.activation or "relu"]))
+            if not patches:
+                sums.sensitivity += (slopes.T @ slopes).double()
+            if not patches or op.kind == "conv":
+                rows = _patches(op, x, image, down, across) if patches else values[None]
+                sums.totals += rows.sum(1).double()
+                sums.products += (rows.mT @ rows).double()
+    return seen

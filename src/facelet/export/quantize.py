@@ -6,44 +6,41 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from facelet.export.equalize import channel_gains, rescaled
-from facelet.export.graph import INPUT, Graph, Op
-from facelet.export.integers import PIXEL_GRID, Integers
-from facelet.export.observe import channel_extremes, observe
+from facelet.export.equalize import Bases, choose_bases, rebased
+from facelet.export.graph import CEILINGS, INPUT, Graph, Op
+from facelet.export.integers import PIXEL_GRID, Grid, Integers
+from facelet.export.observe import best_ranges, observe
 from facelet.export.rounding import round_conv
 from facelet.models.inference import as_tensor
 from facelet.runtime.images import Pixels
+
+_WATCHED = 512  # crops for choosing bases
 
 
 @dataclass
 class Quantized:
     graph: Graph
-    """Rescaled by `gains`. It still computes the float model."""
-    gains: dict[str, Tensor]
+    """In the new `bases`. It still computes the float model."""
+    bases: Bases
     formats: dict[str, Integers]
 
 
 def quantize(graph: Graph, crops: Pixels, limits: dict[str, int]) -> Quantized:
     """`limits` has the largest weight that each format may hold."""
-    extremes = channel_extremes(graph, crops)
-    # A channel's size is a high quantile over batches: one odd picture should not set it.
-    gains = channel_gains(graph, {name: seen.abs().amax(1).quantile(0.75, 0) for name, seen in extremes.items()})
-    graph = rescaled(graph, gains)
-    scaled = {name: seen * gains.get(name, 1) for name, seen in extremes.items()}
-    spans = {name: (min(float(seen.min()), 0.0), max(float(seen.max()), 1e-6)) for name, seen in scaled.items()}
-    grids, moments = observe(graph, crops, spans)
-    grids[INPUT] = PIXEL_GRID
+    bases = choose_bases(graph, observe(graph, crops[:_WATCHED], patches=False))
+    graph = rebased(graph, bases)
+    seen, grids = observe(graph, crops, patches=True), {INPUT: PIXEL_GRID}
+    for op in graph.ops:
+        low, high = map(float, best_ranges(seen[op.name].costs))
+        grids[op.name] = Grid.spanning(-low, min(high, CEILINGS[op.activation or "relu"]))
     formats = {
         name: Integers(
             grids,
-            {
-                op.name: round_conv(op, grids[op.inputs[0]], grids[op.name], moments[op.name], limit)
-                for op in graph.convs
-            },
+            {op.name: round_conv(op, grids[op.inputs[0]], grids[op.name], seen[op.name], limit) for op in graph.convs},
         )
         for name, limit in limits.items()
     }
-    return Quantized(graph, gains, formats)
+    return Quantized(graph, bases, formats)
 
 
 def dequantized(op: Op, integers: Integers) -> Op:

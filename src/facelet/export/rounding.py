@@ -5,9 +5,9 @@ from torch import Tensor
 
 from facelet.export.graph import Op
 from facelet.export.integers import Grid, IntegerConv
-from facelet.export.observe import Moments
+from facelet.export.observe import Seen
 
-_DAMPING = 0.03
+_DAMPING = 0.01
 
 
 def weight_scales(op: Op, source: Grid, output: Grid, limit: int) -> Tensor:
@@ -21,14 +21,15 @@ def nearest(op: Op, scale: Tensor) -> Tensor:
     return (op.weight / scale.reshape(-1, 1, 1, 1)).round()
 
 
-def round_conv(op: Op, source: Grid, output: Grid, moments: Moments, limit: int) -> IntegerConv:
+def round_conv(op: Op, source: Grid, output: Grid, patches: Seen, limit: int) -> IntegerConv:
     """Round one weight at a time, and let the weights that follow make up for its error (Frantar et al. 2022).
 
     What remains of the error has a mean, which goes into the bias.
     """
     scale = weight_scales(op, source, output, limit)
     exact = (op.weight.double() / scale.reshape(-1, 1, 1, 1)).reshape(op.groups, len(scale) // op.groups, -1)
-    covariance = moments.covariance
+    mean = patches.totals / patches.count
+    covariance = patches.products / patches.count - mean[:, :, None] * mean[:, None, :]
     variances = covariance.diagonal(dim1=1, dim2=2)
     order = variances.mean(0).argsort(descending=True, stable=True)  # the inputs that matter most go first
     damping = _DAMPING * variances.mean(1, keepdim=True).clamp_min(0) + source.scale**2
@@ -41,6 +42,6 @@ def round_conv(op: Op, source: Grid, output: Grid, moments: Moments, limit: int)
         weights[:, i + 1 :].addcmul_(spread[:, i, i + 1 :, None], error[:, None], value=-1)
         weights[:, i] = rounded
     steps = weights.mT[:, :, order.argsort()]
-    shift = ((exact - steps) @ moments.mean[:, :, None]).flatten()
+    shift = ((exact - steps) @ mean[:, :, None]).flatten()
     bias = ((op.bias / scale + shift) / source.scale).round()
     return IntegerConv(steps.reshape(op.weight.shape).to(torch.int8), scale, bias.to(torch.int32))

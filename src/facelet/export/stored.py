@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from facelet.export.equalize import rescaled
+from facelet.export.equalize import Bases, rebased
 from facelet.export.graph import Graph
 from facelet.export.integers import Grid, IntegerConv, Integers
 from facelet.export.quantize import Quantized
@@ -22,7 +23,9 @@ CALIBRATION = "calibration.npz"
 
 def dump_calibration(quantized: Quantized, weights: str, findings: dict[str, Any]) -> bytes:
     """Integer weights are stored as their difference from plain rounding, which compresses to about a bit each."""
-    arrays = {f"gain/{name}": gain.numpy() for name, gain in quantized.gains.items()}
+    bases = quantized.bases
+    arrays = {"mixes": np.concatenate([mix.flatten() for _, mix in bases.mixes] or [np.empty(0, np.float32)])}
+    arrays |= {f"shift/{name}": shift.numpy() for name, shift in bases.shifts.items()}
     for kind, integers in quantized.formats.items():
         convs = [(op, integers.convs[op.name]) for op in quantized.graph.convs]
         arrays[f"{kind}/scale"] = np.concatenate([conv.scale for _, conv in convs])
@@ -37,6 +40,7 @@ def dump_calibration(quantized: Quantized, weights: str, findings: dict[str, Any
         "grids": grids,
         "findings": findings,
     }
+    described["mixes"] = [[names, mix.shape] for names, mix in bases.mixes]
     content = io.BytesIO()
     np.savez_compressed(
         content, allow_pickle=False, description=np.frombuffer(json.dumps(described).encode(), np.uint8), **arrays
@@ -53,8 +57,14 @@ def load_calibration(path: Path, graph: Graph, weights: str) -> tuple[Quantized,
                 described["weights"] == weights, f"{path} was made for other weights: give data= to calibrate again"
             )
             arrays = {name: torch.from_numpy(stored[name]) for name in stored}
-        gains = {name.removeprefix("gain/"): array for name, array in arrays.items() if name.startswith("gain/")}
-        graph = rescaled(graph, gains)
+        values = (
+            arrays["mixes"].split([math.prod(shape) for _, shape in described["mixes"]]) if described["mixes"] else ()
+        )
+        bases = Bases(
+            [(names, mix.reshape(shape)) for (names, shape), mix in zip(described["mixes"], values, strict=True)],
+            {name.removeprefix("shift/"): array for name, array in arrays.items() if name.startswith("shift/")},
+        )
+        graph = rebased(graph, bases)
         grids = {name: Grid(*grid) for name, grid in described["grids"].items()}
         channels, sizes = [len(op.bias) for op in graph.convs], [op.weight.numel() for op in graph.convs]
         formats = {}
@@ -69,7 +79,7 @@ def load_calibration(path: Path, graph: Graph, weights: str) -> tuple[Quantized,
                 for op, change, scale, bias in zip(graph.convs, *parts, strict=True)
             }
             formats[kind] = Integers(grids, convs)
-        return Quantized(graph, gains, formats), described["findings"]
+        return Quantized(graph, bases, formats), described["findings"]
     except FaceletError:
         raise
     except (KeyError, ValueError, RuntimeError, EOFError, zipfile.BadZipFile) as error:

@@ -52,7 +52,7 @@ class Embedder:
         self.engine = open_engine(self.path, threads)
         self.size = self.engine.size
         self.preprocessing = preprocessing
-        self.metadata = None if self.engine.metadata is None else Metadata.from_json(self.engine.metadata, path)
+        self.metadata = Metadata.from_json(self.engine.metadata, path) if self.engine.metadata else None
         require(
             self.metadata or preprocessing,
             f"{path} was not exported by facelet, so its preprocessing (mean, std, bgr) must be stated",

@@ -118,12 +118,12 @@ class TfliteEngine(Engine):
         model = Model.GetRootAs(content)
         buffers = {model.Metadata(i).Name(): model.Metadata(i).Buffer() for i in range(model.MetadataLength())}
         ours = buffers.get(KEY.encode())
-        self.metadata = None if ours is None else model.Buffers(ours).DataAsNumpy().tobytes().decode()
-        self._input, self.output = self.interpreter.get_input_details()[0], self.interpreter.get_output_details()[0]
-        self.size, self._planar = _input_layout(self._input["shape"].tolist())
+        self.metadata = None if ours is None else bytes(model.Buffers(ours).DataAsNumpy()).decode()
+        self.input, self.output = self.interpreter.get_input_details()[0], self.interpreter.get_output_details()[0]
+        self.size, self._planar = _input_layout(self.input["shape"].tolist())
 
     def prepare(self, images: NDArray[Any]) -> NDArray[Any]:
-        dtype, (scale, zero) = self._input["dtype"], self._input["quantization"]
+        dtype, (scale, zero) = self.input["dtype"], self.input["quantization"]
         if images.dtype == np.uint8 and (scale, zero) == (1, -128):
             images = (images ^ 0x80).view(np.int8)  # pixel - 128
         elif scale:
@@ -131,9 +131,13 @@ class TfliteEngine(Engine):
         return np.ascontiguousarray(images.transpose(0, 3, 1, 2) if self._planar else images, dtype)
 
     def invoke(self, tensor: NDArray[Any]) -> Floats:
-        self.interpreter.set_tensor(self._input["index"], tensor)
+        self.interpreter.set_tensor(self.input["index"], tensor)
         self.interpreter.invoke()
-        output: Floats = self.interpreter.get_tensor(self.output["index"]).astype(np.float32).reshape(1, -1)
+        return self.real(self.interpreter.get_tensor(self.output["index"]))
+
+    def real(self, tensor: NDArray[Any]) -> Floats:
+        """An output tensor as one row of real values."""
+        output = tensor.astype(np.float32).reshape(1, -1)
         scale, zero = self.output["quantization"]
         return (output - zero) * scale if scale else output
 

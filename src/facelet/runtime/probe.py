@@ -1,5 +1,6 @@
 """Measure a model on the machine at hand. `facelet validate` runs this module on its target."""
 
+import importlib
 import io
 import json
 import os
@@ -39,6 +40,12 @@ def machine() -> dict[str, Any]:
     return {"device": processor(), "architecture": platform.machine(), "features": features, "cores": os.cpu_count()}
 
 
+def boot() -> str:
+    """Tells one running machine from another."""
+    path = Path("/proc/sys/kernel/random/boot_id")
+    return path.read_text() if path.exists() else platform.node()
+
+
 def where(described: dict[str, Any], threads: int) -> str:
     """The name of a latency column. Figures under one name can be compared."""
     return f"{described['device']}, {threads} thread{'s' * (threads > 1)}"
@@ -74,11 +81,11 @@ def serve(request: bytes) -> bytes:
         check_format(options["format"], FORMAT, "the host's request")
         path = Path(scratch, "model.tflite" if options["suffix"] == ".tflite" else "model.onnx")
         path.write_bytes(given["model"].tobytes())
-        __import__("ai_edge_litert.interpreter" if path.suffix == ".tflite" else "onnxruntime")
+        importlib.import_module("ai_edge_litert.interpreter" if path.suffix == ".tflite" else "onnxruntime")
         before = _resident_bytes()
         embedder = Embedder(path, threads=options["threads"])
         after = _resident_bytes()
-        report = machine() | {"engine": embedder.engine.name, "threads": options["threads"]}
+        report = machine() | {"engine": embedder.engine.name, "threads": options["threads"], "boot": boot()}
         report["memory"] = {"resident_bytes": after - before} if after and before else {}
         report["delegation"] = embedder.engine.delegation()
         if options["seconds"]:
