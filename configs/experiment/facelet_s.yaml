@@ -7,7 +7,7 @@ defaults:
 name: facelet_s
 size: 112
 batch: 1024
-steps: 36000
+steps: 31400
 optim:
   lr: 0.009
   weight_decay: 0.025

@@ -9,7 +9,7 @@ size: 56
 backbone:
   width: 0.66
 batch: 1024
-steps: 36000
+steps: 31400
 optim:
   lr: 0.009
   weight_decay: 0.025

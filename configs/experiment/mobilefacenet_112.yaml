@@ -6,4 +6,4 @@ defaults:
 
 name: mobilefacenet_112
 size: 112
-steps: 4500
+steps: 3120

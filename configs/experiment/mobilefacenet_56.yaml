@@ -6,4 +6,4 @@ defaults:
 
 name: mobilefacenet_56
 size: 56
-steps: 4500
+steps: 3120

@@ -8,6 +8,6 @@ name: mobilenetv2_112
 size: 112
 backbone:
   stages: 5
-steps: 4500
+steps: 3120
 optim:
   lr: 0.008

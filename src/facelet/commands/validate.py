@@ -28,7 +28,7 @@ _UNTRAINED = ("experiment", "backbone", "size")
 class ValidateOptions(TargetOptions):
     """Run exported files on a target, check their outputs against the host's, and record time and memory.
 
-    In place of model=, give experiment=NAME, or backbone=, backbone.KEY= and size=, to try a network before training it.
+    To try a network before training it, give experiment=NAME, or backbone=, backbone.KEY= and size=, for model=.
     """
 
     model: list[str] = field(default_factory=list)

@@ -88,7 +88,7 @@ class Cropper:
             return crop, None
         require(
             self.alignment != "none",
-            f"an image is {image.shape[1] * factor}x{image.shape[0] * factor}, not an aligned 112x112 crop, and align is none",
+            f"align is none, but an image is {image.shape[1] * factor}x{image.shape[0] * factor} and not 112x112",
         )
         problem = "no face found"
         if landmarks is None:

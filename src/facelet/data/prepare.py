@@ -50,7 +50,7 @@ class Preparation:
 
 
 def prepare(source: Source, out: Path, how: Preparation | None = None) -> Pack:
-    """An up-to-date pack at `out` is kept. One made earlier from the same path is replaced once the new one is whole."""
+    """An up-to-date pack at `out` is kept. An older one of the same path is replaced once the new one is whole."""
     how, out = how or Preparation(), out.absolute()
     out.parent.mkdir(parents=True, exist_ok=True)
     work = out.with_name(f".{out.name}.partial")
@@ -148,7 +148,8 @@ class _Job:
         needed = left * (CROP_BYTES if self.decoded else _ENCODED_BYTES)
         require(
             needed < free,
-            f"preparing {self.source.path} needs {needed / 1e9:.1f} GB in {self.work.parent}, which has {free / 1e9:.1f} GB free: use another folder or FACELET_CACHE",
+            f"preparing {self.source.path} needs {needed / 1e9:.1f} GB in {self.work.parent}, "
+            f"which has {free / 1e9:.1f} GB free: use another folder or FACELET_CACHE",
         )
         cropper = Cropper(self.how.align, self.how.keep_all, self.decoded)
         with (self.work / "crops.bin").open("ab") as crops, self.journal.open("a") as journal:

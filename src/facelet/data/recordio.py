@@ -123,7 +123,8 @@ class RecordIO(Source, Crops):
                 payloads[row] = len(payload)
             require(
                 file.tell() >= size,
-                f"{self._index} ends at offset {file.tell()}, before {self.path.name} does: it is cut short, or belongs to another pack",
+                f"{self._index} ends at offset {file.tell()}, before {self.path.name} does: "
+                "it is cut short, or belongs to another pack",
             )
         images = payloads >= _LEAST_IMAGE
         require(images.any(), f"{self.path} holds no images")

@@ -54,7 +54,7 @@ class Suite:
 def folds_of(same: Flags, given: list[int | None], origin: object) -> Labels:
     """A list's own folds, or else ten equal slices of the genuine pairs and of the impostors.
 
-    The slices are InsightFace's folds on its packs, and the official ones on CPLFW, which lists all genuine pairs first.
+    The slices are InsightFace's folds on its packs, and the official ones on CPLFW, which lists genuine pairs first.
     """
     folds = np.array([fold or 0 for fold in given], np.int64)
     for kind in (same, ~same) if None in given else ():
@@ -160,7 +160,7 @@ def _drawn_suite() -> Suite:
 
 
 def open_suite(name: str, images: Path | None = None) -> Suite:
-    """A benchmark by name, a verification pack, a pair list, or identity folders. `images` is where a list's photos are."""
+    """A benchmark by name, a verification pack, a pair list or identity folders. `images` holds a list's photos."""
     if name == "synthetic":
         return _drawn_suite()
     if name in PAIR_LISTS:

@@ -14,8 +14,8 @@ from facelet.export.integers import IntegerConv, Integers
 from facelet.export.quantize import dequantized
 from facelet.models.inference import as_tensor
 
-_BATCH = 32
-_RATE = 0.01  # in steps of the weights' and the outputs' own grids
+_BATCH = 16
+_RATE = 0.03  # in steps of the weights' and the outputs' own grids
 
 
 def _rounded(x: Tensor) -> Tensor:
@@ -44,7 +44,7 @@ def finetune(graph: Graph, integers: Integers, limit: int, faces: Faces, steps: 
 
         return 1 - F.cosine_similarity(graph.run(pixels, step), graph.run(pixels)).mean()
 
-    check = faces.sample(8 * _BATCH)
+    check = faces.sample(16 * _BATCH)
     with torch.no_grad():
         before = loss(check)
     optimizer = torch.optim.Adam([*weights.values(), *shifts.values()], _RATE, eps=1e-12)

@@ -71,5 +71,6 @@ def int8_fault(found: dict[str, Any], budget: Budget) -> str | None:
     if not np.greater_equal(found["mean_cosine"], budget.cosine):
         return f"mean cosine {found['mean_cosine']:.4f} to float is under min_cosine={budget.cosine}"
     if (tar := found.get("tar")) and tar["loss_low"] > budget.tar:
-        return f"TAR at FAR {tar['far']:.0e} falls by {tar['loss_low']} to {tar['loss_high']} points, past max_tar_loss={budget.tar}"
+        loss = f"{tar['loss_low']} to {tar['loss_high']} points"
+        return f"TAR at FAR {tar['far']:.0e} falls by {loss}, past max_tar_loss={budget.tar}"
     return None

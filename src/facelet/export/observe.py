@@ -38,7 +38,7 @@ class Seen:
 
 
 def best_ranges(costs: Tensor, *, symmetric: bool = False) -> tuple[Tensor, Tensor]:
-    """For each row of histograms, the sizes of the lowest and highest value that cost least in rounding and clipping."""
+    """For each row of histograms, how far below and above zero a range costs least in rounding and clipping."""
     clipping = _CLIPPING_COST * costs.double() @ F.relu(MAGNITUDES[:, None] - MAGNITUDES) ** 2
     rounding = costs.sum((1, 2))[:, None] / 12 / 255**2
     if symmetric:

@@ -16,7 +16,7 @@ from facelet.models.weights import Trained
 
 
 def untrained(name: str, config: BackboneConfig, size: int) -> tuple[Trained, np.ndarray]:
-    """Random weights, with norms set by some drawn faces so that a signal reaches the output. Also gives those faces."""
+    """Random weights, and the drawn faces that set their norms so that a signal reaches the output."""
     crops = np.stack([draw_face(person, 0) for person in range(32)])
     with torch.random.fork_rng([]), torch.no_grad():
         torch.manual_seed(0)

@@ -44,7 +44,7 @@ class RunFolder:
             return False
         require(
             self._found["data"] == faces.fingerprint,
-            f"the images or labels have changed since {self.path} was saved: give a new out=, with init= to build on it",
+            f"the data has changed since {self.path} was saved: give a new out=, with init= to build on it",
         )
         for student, model in zip(students, self._found["models"], strict=True):
             student.restore(model)

@@ -68,7 +68,7 @@ def _rank(rank: int, world: int, port: int, errors: Any, work: Callable[..., Non
 
 
 def _keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the kernel, and a CPU step then spends a fifth of its time on page faults."""
+    """glibc hands each large tensor back to the kernel, and every CPU step then pays for page faults."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max = -1, -4  # from malloc.h
         mallopt = ctypes.CDLL(None).mallopt

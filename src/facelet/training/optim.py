@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -21,7 +21,8 @@ class OptimConfig:
     weight_decay: float = 0.05
     """On convolutions and class centres. Norms, biases and PReLU slopes have none."""
     schedule: str = "linear"
-    """Down to zero in a line or a cosine, or `steps`: a tenth at 60%, 85% and 95% of the run."""
+    """Down to zero in a line or a cosine, or `steps`: to a tenth at each of `drops`, which are shares of the run."""
+    drops: list[float] = field(default_factory=lambda: [0.6, 0.85, 0.95])
     warmup: float = 0.03
     """The share of the run over which the learning rate rises."""
     average: float = 0.02
@@ -42,7 +43,7 @@ class OptimConfig:
         decay = {
             "linear": 1 - progress,
             "cosine": (1 + math.cos(math.pi * progress)) / 2,
-            "steps": 0.1 ** sum(progress >= point for point in (0.6, 0.85, 0.95)),
+            "steps": 0.1 ** sum(progress >= point for point in self.drops),
         }[self.schedule]
         return self.lr * decay * (min(1, 0.01 + progress / self.warmup) if self.warmup else 1)
 

@@ -36,7 +36,7 @@ class TeacherConfig:
     bgr: bool = False
     """`(pixel - mean) / std` and the channel order, for a teacher that is not facelet's."""
     mode: str = "auto"
-    """`online` runs it on every augmented batch; `cached` once on each image and its mirror. `auto`: online on a GPU."""
+    """`online`: on every augmented batch. `cached`: once on each image and its mirror. `auto`: online on a GPU."""
     weight: float = 30.0
     """Of the distillation loss, beside a head's."""
 
@@ -121,7 +121,7 @@ def _step(device: torch.device) -> int:
 
 
 class Projection(nn.Module):
-    """Centres the teacher's embeddings and keeps their main directions. Angles survive; a learned map would bend them."""
+    """Centres the teacher's embeddings and keeps their main directions. A learned map would bend their angles."""
 
     mean: Tensor
     matrix: Tensor
