@@ -1,5 +1,5 @@
 # @package _global_
-# MobileFaceNet on the VGGFace2 schedule of the ArcFace paper's first version (Deng et al. 2018).
+# MobileFaceNet on the ArcFace paper's schedule for its large set, MS1MV2 (Deng et al. 2019).
 # Not yet run at full size.
 defaults:
   - override /backbone: mobilefacenet
@@ -10,9 +10,9 @@ defaults:
 
 name: vggface2_arcface
 batch: 512
-steps: 200000
+steps: 180000
 head:
   scale: 64
 optim:
   weight_decay: 0.0005
-  drops: [0.5, 0.7, 0.8]
+  drops: [0.5556, 0.8889]

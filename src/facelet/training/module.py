@@ -64,7 +64,7 @@ class Training(LightningModule):
         self._step(batch)
         torch.backends.cudnn.benchmark = False
         self._summed += 1
-        self.clock.tick()
+        self.clock.tick(self.config.batch * self.trainer.world_size)
         if self.trainer.world_size == 1 or not self.config.minutes:
             self.progress = self.clock.progress
         elif self.clock.step % _SYNC_STEPS == 0 or self.clock.step >= self.clock.steps:

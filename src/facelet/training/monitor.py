@@ -73,9 +73,8 @@ class Monitor(Callback):
         self._saved = time.monotonic()
 
     def _provenance(self) -> dict[str, Any]:
-        seen = self.clock.step * self.training.config.batch * self.provenance["processes"]
         done = {
-            "images_seen": seen,
+            "images_seen": self.clock.images,
             "minutes": round(self.clock.spent / 60, 2),
             "finished": self.training.progress >= 1,
         }

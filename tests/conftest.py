@@ -1,0 +1,66 @@
+import os
+import sys
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side
+os.environ["HF_HUB_OFFLINE"] = "1"
+
+import pytest
+from hypothesis import settings
+
+from facelet.cli import run
+from helpers import QUICK
+
+settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ["FACELET_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    for name in ("FACELET_DATA", "FACELET_MODELS", "FACELET_SAMPLES"):
+        if name in os.environ:
+            os.environ[name] = os.path.abspath(os.environ[name])
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["facelet"])
+
+
+@pytest.fixture
+def facelet(capsys):
+    """Run a command in this process and return what it printed. `facelet.fails` returns its one-line error."""
+
+    def succeeds(command, *arguments):
+        capsys.readouterr()
+        try:
+            run(command, list(map(str, arguments)))
+        except SystemExit as stop:
+            assert not stop.code, stop.code
+        return capsys.readouterr().out
+
+    def fails(command, *arguments):
+        with pytest.raises(SystemExit) as stop:
+            run(command, list(map(str, arguments)))
+        assert str(stop.value.code).startswith("error: ") and "\n" not in stop.value.code
+        return stop.value.code
+
+    succeeds.fails = fails
+    return succeeds
+
+
+@pytest.fixture(scope="session")
+def trained_run(tmp_path_factory, _own_cache):
+    from facelet.commands.train import compose
+    from facelet.training.run import train
+
+    out = tmp_path_factory.mktemp("run")
+    return train(compose(*QUICK, "data.synthetic=60", "batch=32", "steps=60", "name=tiny", f"out={out}"))
+
+
+@pytest.fixture(scope="session")
+def exported(trained_run, tmp_path_factory):
+    from facelet.commands.export import ExportOptions, run_export
+
+    return run_export(ExportOptions(str(trained_run), str(tmp_path_factory.mktemp("export")), crops=128))[0]
