@@ -1,4 +1,4 @@
-"""Stands in for `adb` and a phone: files go to a folder, and `benchmark_model` is LiteRT with a log like the real one."""
+"""Stands in for `adb` and a phone: files go to a folder, and `benchmark_model` is LiteRT with a made-up log."""
 
 import os
 import shlex

@@ -57,7 +57,7 @@ def test_tflite_micro_and_vela(exported, facelet):
     pytest.importorskip("tflite_micro")
     facelet("validate", f"model={exported}", "target=tflite-micro")
     report, latency = stored()
-    assert report["agreement"]["min_cosine"] > 0.99 and not latency
+    assert report["agreement"]["identical"] and not latency
     assert (
         28 * 28 * 32 < report["memory"]["arena_bytes"] <= arena_estimate((exported / "tiny.int8.tflite").read_bytes())
     )
@@ -109,7 +109,8 @@ def board(tmp_path, port):
         pytest.skip("needs OpenSSH's server and client")
     for key in ("host", "user"):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / key], check=True)
-    server = f"ListenAddress 127.0.0.1:{port}\nHostKey {tmp_path}/host\nAuthorizedKeysFile {tmp_path}/user.pub\nStrictModes no\nPidFile none\nUsePAM no\n"
+    server = f"ListenAddress 127.0.0.1:{port}\nHostKey {tmp_path}/host\n"
+    server += f"AuthorizedKeysFile {tmp_path}/user.pub\nStrictModes no\nPidFile none\nUsePAM no\n"
     client = f"IdentityFile {tmp_path}/user\nUserKnownHostsFile {tmp_path}/known\nStrictHostKeyChecking accept-new\n"
     python = f'#!/bin/sh\necho "Welcome to the board"\nPYTHONPATH={ROOT}/src exec {sys.executable} "$@"\n'
     write_files(tmp_path, {"server": server, "client": client, "my python": python, "hung": "#!/bin/sh\nsleep 8\n"})
@@ -198,6 +199,7 @@ def test_a_faulty_phone_fails_clearly(phone, facelet, monkeypatch, fault, said):
 
 def test_an_old_benchmark_log_gives_no_median():
     report = parse_log(
-        "count=1 curr=2500000\n\ncount=50 first=1 curr=1 min=1 max=1 avg=1.2e+06 std=3\nthe graph will be partially executed by the delegate"
+        "count=1 curr=2500000\n\ncount=50 first=1 curr=1 min=1 max=1 avg=1.2e+06 std=3\n"
+        "the graph will be partially executed by the delegate"
     )
     assert report["latency"] == {"mean_ms": 1200, "runs": 50} and report["delegation"] == {"share": "partially"}

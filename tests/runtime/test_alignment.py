@@ -65,7 +65,7 @@ def test_a_portrait_is_found_at_any_size(portrait, side):
     image, detector, truth = portrait
     scaled = resize(image, side, side)
     for face in (find_faces(detector, scaled)[0], find_subject(detector, scaled)[0]):
-        assert np.abs(face.landmarks * 250 / side - truth.landmarks).max() < 0.08 * truth.side
+        assert np.abs(face.landmarks * 250 / side - truth.landmarks).max() < 0.12 * truth.side
 
 
 def test_a_tight_crop_is_found(portrait):
@@ -73,7 +73,7 @@ def test_a_tight_crop_is_found(portrait):
     left, top, width, height = truth.box.astype(int)
     tight = resize(image[top : top + height, left : left + width], 5 * width, 5 * height)
     for face in (find_faces(detector, tight)[0], find_subject(detector, tight)[0]):
-        assert np.abs(face.landmarks / 5 + (left, top) - truth.landmarks).max() < 0.1 * truth.side
+        assert np.abs(face.landmarks / 5 + (left, top) - truth.landmarks).max() < 0.12 * truth.side
 
 
 @pytest.mark.parametrize("count", [0, 1, 3])

@@ -28,3 +28,31 @@ def train(
     from facelet.bench.train import bench_train
 
     show(bench_train(data, scale), as_json)
+
+
+@app.command()
+def prepare(
+    data: Annotated[Path | None, typer.Option(help="Square, unaligned photos. By default, drawn faces.")] = None,
+    scale: Scale = 1.0,
+    as_json: AsJson = False,
+) -> None:
+    """Detection and alignment of small and of 12-megapixel photos, beside a plain loop."""
+    from facelet.bench.prepare import bench_prepare
+
+    show(bench_prepare(data, scale), as_json)
+
+
+@app.command("open")
+def open_pack(scale: Scale = 1.0, as_json: AsJson = False) -> None:
+    """Time and memory to open a RecordIO pack of 3.3 million records. It writes 4 GB to the temporary folder."""
+    from facelet.bench.prepare import bench_open
+
+    show(bench_open(scale), as_json)
+
+
+@app.command()
+def memory(scale: Scale = 1.0, as_json: AsJson = False) -> None:
+    """Peak memory of training on 50,000 and on 500,000 streamed images."""
+    from facelet.bench.memory import bench_memory
+
+    show(bench_memory(scale), as_json)

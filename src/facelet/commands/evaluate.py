@@ -23,7 +23,7 @@ class EvaluateOptions:
     """Exported files or folders of them, runs, checkpoints, zoo models, or presets such as edgeface_xxs."""
     suite: list[str] = field(default_factory=lambda: ["lfw"])
     """lfw, cfp_fp, cfp_ff, cplfw, calfw, dev, synthetic, or the path of a .bin pack, a pair list or identity
-    folders. NAME@16 shrinks the second face of each pair to 16 pixels."""
+    folders. NAME@16 shrinks the second face of each pair to 16 pixels. Empty, the models are only timed."""
     out: str = "results"
     images: str | None = None
     """Where the suite's photos are, if not in FACELET_DATA or beside the pair list."""

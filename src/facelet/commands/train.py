@@ -74,11 +74,21 @@ def _job(raw: DictConfig) -> None:
         print(f"Trained. Next: facelet export checkpoint={folder} out=exports/{config.label}")
 
 
+def _job_or_exit(raw: DictConfig) -> None:
+    """Hydra would add a line of its own to ours. In a sweep that line tells which job failed, and the others go on."""
+    try:
+        _job(raw)
+    except (FaceletError, OSError) as error:
+        if HydraConfig.get().mode == RunMode.MULTIRUN:
+            raise
+        sys.exit(f"error: {error}")
+
+
 def main(arguments: list[str]) -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # errors then come here, to be told in one line
     sys.argv = [sys.argv[0], *map(_quoted, arguments)]
     try:
-        hydra.main(str(bundled("configs")), "train", version_base="1.3")(_job)()
+        hydra.main(str(bundled("configs")), "train", version_base="1.3")(_job_or_exit)()
     except HydraException as error:
         raise _explained(error) from None
     except OmegaConfBaseException as error:

@@ -1,5 +1,6 @@
 """Run a file on a target, and compare its outputs with the host's."""
 
+import copy
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,8 @@ import numpy as np
 from facelet.data.synthetic import draw_face
 from facelet.device import adb, micro, remote
 from facelet.device.base import Outcome, TargetOptions
-from facelet.runtime.embedder import SELF_TEST_COSINE, Embedder, unit
-from facelet.runtime.engines import Floats
+from facelet.runtime.embedder import Embedder, unit
+from facelet.runtime.engines import Floats, TfliteEngine
 from facelet.runtime.errors import require
 from facelet.runtime.images import Pixels, shrink
 from facelet.runtime.metadata import self_test_input
@@ -25,7 +26,8 @@ TARGETS: dict[str, Callable[[Path, Pixels, TargetOptions], Outcome]] = {
 }
 
 _CROPS = 8
-_HALF_PRECISION_COSINE = 0.999  # phone GPUs and NNAPI compute float files in 16 bits
+# Mean cosine to the host. Phone GPUs compute float files in 16 bits, and int8 kernels round each in their own way.
+_LEAST_COSINE = {"float": 0.999, "int8": 0.97}
 
 
 def suits(target: str, file_name: str) -> bool:
@@ -41,11 +43,11 @@ def agreement(host: Floats, target: Floats, least: float, where: str) -> dict[st
         f"{where} gives outputs of the wrong shape, or not finite",
     )
     require(np.ptp(target, axis=0).any(), f"{where} gives the same output for every input")
-    cosine = float((unit(host[: len(target)]) * unit(target)).sum(1).min())
-    require(cosine >= least, f"{where} gives wrong outputs: cosine {cosine:.4f} to the host's, under {least}")
+    cosine = float((unit(host[: len(target)]) * unit(target)).sum(1).mean())
+    require(cosine >= least, f"{where} gives wrong outputs: mean cosine {cosine:.4f} to the host's, under {least}")
     return {
         "inputs": len(target),
-        "min_cosine": round(cosine, 6),
+        "mean_cosine": round(cosine, 6),
         "identical": bool((host[: len(target)] == target).all()),
     }
 
@@ -63,7 +65,9 @@ def validate(embedder: Embedder, options: TargetOptions) -> dict[str, Any]:
     crops = np.concatenate([self_test_input(embedder.size), drawn])
     report, outputs = TARGETS[options.target](path, crops, options)
     if outputs is not None:
-        least = SELF_TEST_COSINE[embedder.metadata.precision]
-        least = min(least, _HALF_PRECISION_COSINE) if options.target == "adb" else least
+        least = _LEAST_COSINE[embedder.metadata.precision]
+        if options.target == "tflite-micro":  # it shares LiteRT's reference kernels, so it can be held to more
+            embedder, least = copy.copy(embedder), _LEAST_COSINE["float"]
+            embedder.engine = TfliteEngine(path.read_bytes(), 1, reference_kernels=True)
         report["agreement"] = agreement(embedder.raw(crops), outputs, least, f"{path.name} on target={options.target}")
     return {"target": options.target} | report

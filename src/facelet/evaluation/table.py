@@ -86,7 +86,7 @@ def target_row(model: dict[str, Any], report: dict[str, Any]) -> dict[str, str]:
         "Target": f"{report['target']}: {report['device']} ({report['kind']})",
         "Cosine to host": "identical"
         if agreement.get("identical")
-        else f"{agreement['min_cosine']:.4f}"
+        else f"{agreement['mean_cosine']:.4f}"
         if agreement
         else "",
         "ms": f"{report['estimated_ms']:.1f} estimated, {report['cycles'] / 1e6:.2f}M cycles"

@@ -137,4 +137,7 @@ def build_backbone(config: BackboneConfig, size: int) -> nn.Module:
         build = BACKBONES.get(config.name) or pkgutil.resolve_name(config.name)
     except (ImportError, AttributeError, ValueError) as error:
         raise FaceletError(f"backbone.name={config.name} cannot be imported: {first_line(error)}") from None
-    return build(config, size)
+    backbone = build(config, size)
+    if config.name not in BACKBONES:  # facelet's pixels are channels-last, which `view` in a user's code refuses
+        backbone.register_forward_pre_hook(lambda _, pixels: pixels[0].contiguous())
+    return backbone

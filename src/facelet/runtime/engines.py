@@ -107,11 +107,14 @@ class OnnxEngine(Engine):
 class TfliteEngine(Engine):
     batch = 1
 
-    def __init__(self, content: bytes, threads: int) -> None:
-        from ai_edge_litert.interpreter import Interpreter
+    def __init__(self, content: bytes, threads: int, *, reference_kernels: bool = False) -> None:
+        from ai_edge_litert.interpreter import Interpreter, OpResolverType
         from ai_edge_litert.schema_py_generated import Model
 
-        self.interpreter = Interpreter(model_content=content, num_threads=threads)
+        kernels = OpResolverType.BUILTIN_REF if reference_kernels else OpResolverType.AUTO
+        self.interpreter = Interpreter(
+            model_content=content, num_threads=threads, experimental_op_resolver_type=kernels
+        )
         with _quiet():
             self.interpreter.allocate_tensors()
         self.name = f"LiteRT {version('ai-edge-litert')}"

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from facelet.data.faces import Faces
-from facelet.models.backbones import build_backbone
+from facelet.models.backbones import BACKBONES, build_backbone
 from facelet.models.heads import HEADS, Classifier, Loss, directions
 from facelet.models.imagenet import load_imagenet
 from facelet.models.inference import raw_embeddings
@@ -37,7 +37,8 @@ class Student(nn.Module):
         head = HEADS.get(config.head.name)
         self.head = head(config.head, self.architecture.embedding, classes) if head else None
         self.projection: Projection | None = None
-        self.to(device=device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        layout = torch.channels_last if self.architecture.name in BACKBONES else torch.contiguous_format
+        self.to(device=device, memory_format=layout)  # type: ignore[call-overload]
         self.optimizers = build_optimizers(config.optim, self.backbone, self.head)
         # Values that change from step to step live on the device, where a captured graph can read them.
         self.rate, self.ramp, self.blend, self.skip = (torch.zeros((), device=device) for _ in range(4))

@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+ZOO := $(notdir $(wildcard zoo/*))
+PEERS := edgeface_xxs,mobilefacenet_foamliu
+comma := ,
+list = $(subst $() $(),$(comma),$(strip $(1)))
+
+.PHONY: demo test lint arm reproduce
+
+demo: .venv/installed
+	@echo "The demo uses synthetic faces that facelet draws itself. Its figures say nothing about real faces."
+	$(BIN)/python train.py experiment=demo out=runs/demo
+	$(BIN)/python export.py checkpoint=runs/demo out=exports/demo
+	$(BIN)/python eval/accuracy.py model=exports/demo suite=synthetic out=results/demo
+	@echo "Those were synthetic faces. To train on real ones, kept in a folder for each person:"
+	@echo "  $(BIN)/python train.py data.path=PHOTOS init=zoo/facelet_s minutes=10"
+
+test: .venv/installed
+	$(BIN)/pytest -n auto --maxprocesses=4 --dist=worksteal
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Checks the zoo's outputs on the aarch64 engines. Needs Debian's qemu-user-static.
+arm: build/arm64/proc/cpuinfo
+	$(BIN)/facelet validate model=$(call list,$(ZOO)) target=qemu $(if $(OUT),out=$(OUT))
+
+# Measures eval/results/ again from the zoo, then rewrites the tables. Needs the data and peers of docs/data.md.
+reproduce: .venv/installed
+	for name in $(ZOO); do $(BIN)/facelet export checkpoint=zoo/$$name out=build/exports/$$name || exit; done
+	rm -rf build/results
+	$(BIN)/facelet evaluate model=$(call list,$(ZOO)),$(PEERS) suite=lfw,cfp_fp,lfw@16 seconds=0 out=build/results
+	$(BIN)/facelet evaluate model=$(call list,$(foreach name,$(ZOO),build/exports/$(name)/$(name).float.onnx)) \
+		suite=lfw seconds=0 out=build/results
+	for target in local tflite-micro ethos-u; do \
+		$(BIN)/facelet validate model=$(call list,$(ZOO)) target=$$target out=build/results || exit; done
+	$(MAKE) arm OUT=build/results
+	$(BIN)/facelet evaluate model=$(call list,$(addprefix build/exports/,$(ZOO))),$(PEERS) suite= out=build/results
+	rm -rf eval/results && mv build/results eval/results
+	$(BIN)/python -m facelet.publish pages
+
+build/arm64/proc/cpuinfo: .venv/installed
+	scripts/arm-sysroot build/arm64 $(BIN)/python
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
+	touch $@

@@ -1,0 +1,57 @@
+"""The pages, and parts of pages, that are made from eval/results/ and zoo/."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from jinja2 import StrictUndefined, Template
+
+from facelet.evaluation.results import Result, read_results
+from facelet.evaluation.table import accuracy_table, markdown, targets_table
+from facelet.runtime.embedder import Embedder
+
+_HEADLINE_SUITES = ("lfw", "cfp_fp", "lfw@16")
+
+
+def _held_out_table(report: dict[str, Any]) -> str:
+    rows = []
+    for name, file in report["files"].items():
+        if tar := file.get("tar"):
+            loss = f"{tar['loss']:.2f} ({tar['loss_low']:.2f} to {tar['loss_high']:.2f})"
+            threshold = next(each["cosine"] for each in file["thresholds"] if each["far"] == tar["far"])
+            rows.append([name, f"{file['mean_cosine']:.4f}", f"{tar['file']:.2f}", loss, f"{threshold:.3f}"])
+    return markdown(["File", "Cosine to float", "TAR at FAR 1e-4", "Points lost to int8 (95%)", "Threshold"], rows)
+
+
+def _card(folder: Path, results: list[Result]) -> str:
+    metadata = Embedder(folder / f"{folder.name}.int8.onnx").metadata
+    assert metadata
+    own = [result for result in results if result["model"].get("weights") == metadata.weights]
+    template = Template(
+        Path(__file__).with_name("card.md.jinja").read_text(), undefined=StrictUndefined, keep_trailing_newline=True
+    )
+    return template.render(
+        vars(metadata) | metadata.source | {"backbone": metadata.source["backbone"]["name"]},
+        accuracy=accuracy_table(own),
+        held_out=_held_out_table(json.loads((folder / "export.json").read_bytes())),
+        targets=targets_table(own),
+    )
+
+
+def _headline(results: list[Result]) -> str:
+    """The zoo's int8 files, then the peers."""
+    shipped = [result for result in results if result["model"]["precision"] == "int8"]
+    peers = [result for result in results if "weights" not in result["model"]]
+    return accuracy_table(
+        [each | {"suites": {name: each["suites"][name] for name in _HEADLINE_SUITES}} for each in shipped + peers]
+    )
+
+
+def render_pages(root: Path) -> dict[Path, str]:
+    results = read_results(root / "eval" / "results")
+    pages = {
+        folder / "README.md": _card(folder, results) for folder in sorted((root / "zoo").iterdir()) if folder.is_dir()
+    }
+    readme, marked = root / "README.md", re.compile(r"(?<=<!-- table -->\n).*?(?=<!-- /table -->)", re.DOTALL)
+    return pages | {readme: marked.sub(lambda _: f"{_headline(results)}\n", readme.read_text(encoding="utf-8"))}
