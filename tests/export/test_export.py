@@ -73,6 +73,7 @@ def test_each_file_describes_itself_and_has_its_own_thresholds(exported, facelet
         first = facts["thresholds"][0]
         assert ((embeddings @ embeddings.T)[impostor] >= first["cosine"]).mean() == pytest.approx(0.01, abs=3e-4)
         assert first["impostors"] == impostor.sum() and first["interval"][0] <= first["cosine"] <= first["interval"][1]
+        assert Embedder(path).metadata.threshold(1e-2) == first["cosine"] < Embedder(path).metadata.threshold(3e-3)
         weights.add(facts["weights"])
     assert len(weights) == 1
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from facelet.runtime.errors import FaceletError, check_format
+from facelet.runtime.errors import FaceletError, check_format, require
 from facelet.runtime.images import CROP, Pixels
 
 FORMAT = 1
@@ -49,6 +49,13 @@ class Metadata:
     thresholds: tuple[Threshold, ...] = ()
     self_test: tuple[float, ...] = ()
     """The raw output for `self_test_input`."""
+
+    def threshold(self, far: float) -> float:
+        """The cosine that accepts a share `far` of strangers, between the rates that were fitted."""
+        rates = [each.far for each in self.thresholds]
+        require(rates, f"{self.name} has no thresholds: export it with held-out people (dev=PATH)")
+        require(min(rates) <= far <= max(rates), f"{self.name} has thresholds for rates from {min(rates):g} to {max(rates):g}, not {far:g}")
+        return float(np.interp(-np.log(far), -np.log(rates), [each.cosine for each in self.thresholds]))
 
     def to_json(self) -> str:
         template = [[round(value * self.size / CROP, 4) for value in point] for point in TEMPLATE]
