@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 ZOO := $(notdir $(wildcard zoo/*))
-PEERS := edgeface_xxs,mobilefacenet_foamliu
+PEERS := edgeface_xxs,mobilefacenet_foamliu,eigenfaces
+SUITES := lfw,cfp_fp,lfw@16,lfw@28,pose,lfw@distance,lfw@identify
 comma := ,
 list = $(subst $() $(),$(comma),$(strip $(1)))
 
@@ -31,7 +32,8 @@ arm: build/arm64/proc/cpuinfo
 reproduce: .venv/installed
 	for name in $(ZOO); do $(BIN)/facelet export checkpoint=zoo/$$name out=build/exports/$$name || exit; done
 	rm -rf build/results
-	$(BIN)/facelet evaluate model=$(call list,$(ZOO)),$(PEERS) suite=lfw,cfp_fp,lfw@16 seconds=0 out=build/results
+	$(BIN)/facelet evaluate model=$(call list,$(ZOO)),$(PEERS) suite=$(SUITES) seconds=0 out=build/results
+	$(BIN)/facelet evaluate model=$(PEERS) suite=lfw mirror=true seconds=0 out=build/results
 	$(BIN)/facelet evaluate model=$(call list,$(foreach name,$(ZOO),build/exports/$(name)/$(name).float.onnx)) \
 		suite=lfw seconds=0 out=build/results
 	for target in local tflite-micro ethos-u; do \

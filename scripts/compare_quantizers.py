@@ -16,7 +16,7 @@ from tensorflow.lite.python.optimize import calibrator
 
 from facelet.commands.train import compose
 from facelet.data.datasets import load_data
-from facelet.evaluation.table import markdown
+from facelet.evaluation.formats import Table, markdown
 from facelet.export.gate import Judge
 from facelet.runtime.embedder import Embedder, Preprocessing
 from facelet.runtime.engines import open_engine
@@ -61,8 +61,11 @@ def main(folder: Path, scratch: Path) -> None:
         rows.append([name, f"{found['mean_cosine']:.4f}", f"{found['tar']['file']:.1f}"])
     print(
         markdown(
-            ["Quantizer", "Cosine to float", "TAR at FAR 1e-4"],
-            [["None (float)", "1", f"{found['tar']['float']:.1f}"], *rows],
+            Table(
+                "",
+                ["Quantizer", "Cosine to float", "TAR at FAR 1e-4"],
+                [["None (float)", "1", f"{found['tar']['float']:.1f}"], *rows],
+            )
         )
     )
 

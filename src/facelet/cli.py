@@ -1,6 +1,7 @@
 """The `facelet` command."""
 
 import importlib
+import io
 import sys
 
 from facelet import __version__
@@ -26,6 +27,8 @@ def usage() -> str:
 
 def run(command: str, arguments: list[str] | None = None) -> None:
     """Run one command. What the user can put right ends as one line on standard error, and exit status 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name must not stop a command in an ASCII terminal
     try:
         if command not in COMMANDS:
             raise FaceletError(f"{command} is not a command; choose from {', '.join(COMMANDS)}")

@@ -7,7 +7,7 @@ import torch
 from facelet.data.augment import Augment, AugmentConfig
 from facelet.data.filters import distance_filters
 from facelet.data.samplers import PeopleByPictures, Shuffled
-from facelet.evaluation.scoring import at_pixels
+from facelet.evaluation.camera import at_pixels
 from facelet.runtime.images import shrink
 from facelet.training.teacher import at_size
 from helpers import drawn

@@ -101,6 +101,7 @@ def test_what_csv_writes_is_read_back(labels, separator, ending):
         ("1.jpg,Zoé\n".encode("cp1252"), "UTF-8"),
         ("1.jpg,ann\n".encode("utf-16-le"), "UTF-8"),
         (b"", "no image"),
+        (b"path,label\na/1.jpg,\n", "has no label"),
     ],
 )
 def test_a_bad_list_names_the_cause(content, said):
@@ -139,6 +140,8 @@ def test_identity_meta_as_it_is_found():
     text = 'Class_ID, Name, Sample_Num, Flag, Gender\nn000001, "A,_B", 4, 0, m\nn000002," ""Zoé""", 3, 1, f\n'
     catalog = read_catalog(Rows(text.encode(), "identity_meta.csv"))
     assert (catalog.names, catalog.test_people) == ({"n000001": "A,_B", "n000002": "Zoé"}, ["n000001"])
+    reordered = b"Flag;Note;Name;Class ID\n0;x;A,_B;n000001\n1;;Zo\xc3\xa9;n000002\n"
+    assert read_catalog(Rows(reordered, "identity_meta.csv")) == catalog
     with pytest.raises(FaceletError, match="line 4"):
         read_catalog(Rows(f'{text}n000003, "C", 1, f\n'.encode(), "identity_meta.csv"))
 

@@ -7,12 +7,13 @@ import pytest
 
 from facelet.data.pairs import read_pairs
 from facelet.data.synthetic import draw_face
+from facelet.evaluation.embeddings import Embeddings
 from facelet.evaluation.models import Model, open_models
-from facelet.evaluation.scoring import Embeddings, score
+from facelet.evaluation.splits import score
 from facelet.evaluation.suites import folds_of, open_suite
-from facelet.evaluation.table import markdown
+from facelet.evaluation.trial import Trial
 from facelet.runtime import FaceletError
-from helpers import encoded, needs_detector, real, sample, write_files
+from helpers import ROOT, encoded, needs_detector, real, sample, write_files
 
 PHOTOS = {f"P{person}/P{person}_{i:04d}.png": encoded(draw_face(person, i)) for person in range(4) for i in (1, 2)}
 LFW = "2\t2\n" + "".join(f"P{a}\t1\t2\nP{b}\t1\t2\nP{a}\t1\tP{b}\t2\nP{b}\t1\tP{a}\t2\n" for a, b in ((0, 1), (2, 3)))
@@ -37,7 +38,7 @@ def test_files_and_checkpoints_go_into_json_and_a_table(trained_run, exported, f
         and latency["device"]
     )
     assert printed.count("tiny (synthetic)") == 5 and f"{accuracies[3]:.2f}" in Path("results/table.md").read_text()
-    assert facelet("table").strip() == Path("results/table.md").read_text().strip()
+    assert facelet("table").startswith(Path("results/table.md").read_text())
 
 
 @pytest.mark.parametrize(
@@ -84,7 +85,7 @@ def test_one_protocol_in_three_forms_scores_alike(exported, tmp_path, monkeypatc
     packed = pickle.dumps(([PHOTOS[name] for pair in pairs for name in pair[:2]], [pair[2] for pair in pairs]))
     write_files(tmp_path / "lfw", {"own.csv": own, "set.bin": packed})
     embeddings = Embeddings(open_models([str(exported / "tiny.float.onnx")])[0])
-    scored = [score(embeddings, open_suite(name)) for name in ("lfw", "lfw/own.csv", "lfw/set.bin")]
+    scored = [score(Trial(embeddings, open_suite(name))) for name in ("lfw", "lfw/own.csv", "lfw/set.bin")]
     assert len({(each["eer"], each["pairs"], each["genuine"]) for each in scored}) == 1
     (tmp_path / "lfw/P3/P3_0002.png").unlink()
     with pytest.raises(FaceletError, match="no readable photo P3/P3_0002"):
@@ -97,7 +98,7 @@ def test_a_photo_with_no_face_stays_in_the_count(exported, tmp_path):
         tmp_path / "set", PHOTOS | {"pairs.txt": LFW, "P0/P0_0001.png": encoded(np.zeros((250, 250, 3), "u1"))}
     )
     scored = score(
-        Embeddings(open_models([str(exported / "tiny.float.onnx")])[0]), open_suite(str(folder / "pairs.txt"))
+        Trial(Embeddings(open_models([str(exported / "tiny.float.onnx")])[0]), open_suite(str(folder / "pairs.txt")))
     )
     assert (scored["pairs"], scored["undetected"]) == (8, 1)
 
@@ -110,18 +111,12 @@ def test_each_image_is_embedded_once_and_mirrors_are_summed_raw():
         return crops[:, 56, 20:24, 0].astype(np.float32) ** 2
 
     embeddings = Embeddings(Model({"name": "a", "precision": "b", "format": "c"}, "", raw, None), mirror=True)
-    score(embeddings, suite)
-    score(embeddings, suite)
+    score(Trial(embeddings, suite))
+    score(Trial(embeddings, suite))
     assert sum(seen) == 2 * len(np.unique(suite.pairs.rows))
     crop = suite.faces.take(np.arange(1))
     total = raw(crop) + raw(crop[:, :, ::-1])
     np.testing.assert_allclose(embeddings.of(suite.faces, np.arange(1)), total / np.linalg.norm(total), rtol=1e-6)
-
-
-def test_names_stay_text_in_a_table():
-    assert (
-        markdown(["a"], [["x|<b>[y](z)\n_i_ snake_case"]]).splitlines()[2] == r"| x\|\<b\>\[y\](z) \_i\_ snake_case |"
-    )
 
 
 @pytest.mark.parametrize(
@@ -137,9 +132,24 @@ def test_mistakes_name_themselves(facelet, arguments, said):
     assert said in facelet.fails("evaluate", *arguments)
 
 
-@pytest.mark.parametrize(("peer", "known"), [("edgeface_xxs", 99.53), ("mobilefacenet_foamliu", 99.35)])
-def test_peers_score_as_an_independent_scorer_found(facelet, peer, known):
+KNOWN = {
+    "edgeface_xxs": {"lfw": 99.53, "lfw+mirror": 99.57, "lfw@28": 99.17, "lfw@16": 94.75, "cfp_fp": 93.09},
+    "mobilefacenet_foamliu": {"lfw": 99.35, "lfw+mirror": 99.40, "lfw@28": 96.97, "lfw@16": 82.20, "cfp_fp": 85.66},
+}
+"""From an independent scorer."""
+
+
+@pytest.mark.parametrize(("peer", "suites"), [("edgeface_xxs", "lfw,lfw@16,cfp_fp"), ("mobilefacenet_foamliu", "lfw")])
+def test_peers_score_as_known(facelet, peer, suites):
     real("FACELET_MODELS", f"{peer}.onnx")
     real("FACELET_DATA", "lfw/lfw-112.zip")
-    facelet("evaluate", f"model={peer}", "suite=lfw", "seconds=0")
-    assert result(f"{peer}.float.onnx")["suites"]["lfw"]["accuracy"] == pytest.approx(known, abs=0.05)
+    real("FACELET_DATA", "cfp/cfp-112.zip")
+    facelet("evaluate", f"model={peer}", f"suite={suites}", "seconds=0")
+    for name, suite in result(f"{peer}.float.onnx")["suites"].items():
+        assert suite["accuracy"] == pytest.approx(KNOWN[peer][name], abs=0.05 if name == "lfw" else 0.1)
+
+
+@pytest.mark.parametrize("peer", KNOWN)
+def test_the_published_peers_are_as_known(peer):
+    suites = json.loads((ROOT / f"eval/results/{peer}.float.onnx.json").read_text())["suites"]
+    assert {name: suites[name]["accuracy"] for name in KNOWN[peer]} == pytest.approx(KNOWN[peer], abs=0.1)

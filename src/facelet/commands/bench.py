@@ -56,3 +56,13 @@ def memory(scale: Scale = 1.0, as_json: AsJson = False) -> None:
     from facelet.bench.memory import bench_memory
 
     show(bench_memory(scale), as_json)
+
+
+@app.command()
+def evaluate(
+    model: str = "edgeface_xxs", suite: str = "synthetic", scale: Scale = 1.0, as_json: AsJson = False
+) -> None:
+    """A suite's time beyond the engine's own, and the memory for all pairs of 20,000 images."""
+    from facelet.bench.evaluate import bench_evaluate
+
+    show(bench_evaluate(model, suite, scale), as_json)

@@ -34,6 +34,8 @@ class ExportOptions:
     """Least mean cosine of an int8 file to the float model."""
     max_tar_loss: float = 1.0
     """Points of TAR at a low FAR that int8 may surely lose."""
+    layers: bool = False
+    """Rank the layers by int8 damage in export.json. A failed export always does."""
     backbone: str | None = None
     """module:callable of a backbone of your own. Naming it allows the import."""
 
@@ -68,7 +70,7 @@ def run_export(options: ExportOptions) -> tuple[Path, dict[str, Any]]:
     stored = weights.parent / CALIBRATION
     if stored.exists() and options.data is None and not (weights.parent / "config.yaml").exists():
         require(not options.finetune and not options.dev, "finetune= and dev= need data= as well")
-        return out, export(trained, out, stored, budget)
+        return out, export(trained, out, stored, budget, rank=options.layers)
     try:
         faces, held_out = load_data(_data_config(options, weights))
     except FaceletError as error:
@@ -79,11 +81,13 @@ def run_export(options: ExportOptions) -> tuple[Path, dict[str, Any]]:
         trained.training.get("synthetic") or not faces.synthetic,
         "a model of real faces must be calibrated on real crops",
     )
-    return out, export(trained, out, Calibration(faces, held_out, options.crops, options.finetune), budget)
+    return out, export(
+        trained, out, Calibration(faces, held_out, options.crops, options.finetune), budget, rank=options.layers
+    )
 
 
 def summary(report: dict[str, Any]) -> str:
-    from facelet.evaluation.table import markdown
+    from facelet.evaluation.formats import Table, markdown
 
     rows, notes = [], []
     for name, file in report["files"].items():
@@ -101,7 +105,9 @@ def summary(report: dict[str, Any]) -> str:
         notes.append("The int8 figures and thresholds are the stored ones: no data was read.")
     if report["synthetic"]:
         notes.append("Made with synthetic faces, and marked so: these files are of no use on real ones.")
-    return "\n".join([markdown(["File", "KB", "Cosine to PyTorch", "Held-out TAR", "ms here"], rows), *notes])
+    return "\n".join(
+        [markdown(Table("", ["File", "KB", "Cosine to PyTorch", "Held-out TAR", "ms here"], rows)), *notes]
+    )
 
 
 def main(arguments: list[str]) -> None:

@@ -10,11 +10,14 @@ from facelet.commands.options import parse
 from facelet.device import remote
 from facelet.device.base import TargetOptions
 from facelet.device.validate import suits, validate
+from facelet.evaluation.embeddings import Embeddings
+from facelet.evaluation.formats import Table, markdown
 from facelet.evaluation.models import Model, file_facts, label_of, model_files
 from facelet.evaluation.results import record
-from facelet.evaluation.scoring import Embeddings, score
+from facelet.evaluation.splits import needs_threshold, score
 from facelet.evaluation.suites import open_suite
-from facelet.evaluation.table import markdown, target_row
+from facelet.evaluation.table import target_row
+from facelet.evaluation.trial import Trial
 from facelet.runtime.embedder import Embedder
 from facelet.runtime.engines import Floats
 from facelet.runtime.errors import require
@@ -45,7 +48,9 @@ def _scored_on_board(embedder: Embedder, options: ValidateOptions, engine: str) 
         return outputs
 
     suite = open_suite(str(options.suite))
-    return {suite.name: score(Embeddings(Model(file_facts(embedder), engine, raw, lambda: None)), suite)}
+    require(not needs_threshold(suite, ""), f"suite={options.suite} is not a suite of pairs")
+    scored = score(Trial(Embeddings(Model(file_facts(embedder), engine, raw, lambda: None)), suite))
+    return {suite.name: {key: value for key, value in scored.items() if key != "features"}}  # those are the host's
 
 
 def run_validate(options: ValidateOptions, files: list[Path]) -> list[tuple[dict[str, Any], dict[str, Any]]]:
@@ -122,7 +127,7 @@ def main(arguments: list[str]) -> None:
         found = run_validate(options, files)
     rows = [target_row(facts, report) for facts, report in found]
     print(
-        markdown(list(rows[0]), [list(row.values()) for row in rows]),
+        markdown(Table.of("", rows)),
         *warnings(found),
         f"Results are in {options.out}.",
         sep="\n",

@@ -11,6 +11,7 @@ import numpy as np
 from facelet.data.rows import Rows
 from facelet.data.stores import ZipStore, is_archive, open_store
 from facelet.runtime.alignment import Points
+from facelet.runtime.errors import require
 
 CATALOG_FILES = re.compile(r"identity_meta\.csv|.*id_name_list\.txt|.*lfw_overlap.*\.txt", re.IGNORECASE)
 LANDMARK_FILES = re.compile(r"loose_landmark_\w+\.csv|bb_landmark\.(tar\.gz|tgz|zip)", re.IGNORECASE)
@@ -59,17 +60,30 @@ def tables(files: list[Path], pattern: re.Pattern[str]) -> Iterator[Rows]:
 
 
 def read_catalog(rows: Rows) -> Catalog:
-    entries = [(line, _person(cells[0]), cells[1:]) for line, cells in rows if _ID.fullmatch(cells[0])]
     name = str(rows.origin).lower()
-    if name.endswith("id_name_list.txt"):
-        return Catalog(names={person: " ".join(rest) for _, person, rest in entries})
-    if not name.endswith("identity_meta.csv"):
-        return Catalog(in_lfw=[person for _, person, _ in entries])
-    for line, _, rest in entries:
-        if len(rest) < 4 or rest[-2] not in ("0", "1"):
-            raise rows.fault(line, "expected Class_ID, Name, Sample_Num, Flag (0 or 1) and Gender")
-    names = {person: ",".join(rest[:-3]) for _, person, rest in entries}
-    return Catalog(names, test_people=[person for _, person, rest in entries if rest[-2] == "0"])
+    if name.endswith("identity_meta.csv"):
+        return _identity_meta(rows)
+    entries = {_person(cells[0]): " ".join(cells[1:]) for _, cells in rows if _ID.fullmatch(cells[0])}
+    require(entries, f"{rows.origin} lists no ids")
+    return Catalog(names=entries) if name.endswith("id_name_list.txt") else Catalog(in_lfw=list(entries))
+
+
+def _identity_meta(rows: Rows) -> Catalog:
+    """Columns are found by the header. Some copies have lost it, and those keep the original order."""
+    header, names, test_people = ["class_id", "name", "sample_num", "flag", "gender"], {}, []
+    for line, cells in rows:
+        if "class_id" in (lowered := [re.sub(r"[\s-]", "_", cell.lower()) for cell in cells]):
+            header = lowered
+        elif any(_ID.fullmatch(cell) for cell in cells):
+            if (extra := len(cells) - len(header)) > 0:  # a comma in a name whose quotes are damaged
+                cells = [cells[0], ",".join(cells[1 : 2 + extra]), *cells[2 + extra :]]
+            row = dict(zip(header, cells, strict=False))
+            if row.get("flag") not in ("0", "1") or not row.get("name") or not row.get("class_id"):
+                raise rows.fault(line, "expected Class_ID, Name, Sample_Num, Flag (0 or 1) and Gender")
+            names[_person(row["class_id"])] = row["name"]
+            test_people += [_person(row["class_id"])] * (row["flag"] == "0")
+    require(names, f"{rows.origin} lists no ids")
+    return Catalog(names, test_people)
 
 
 def _person(cell: str) -> str:

@@ -46,12 +46,12 @@ class DataConfig:
         require(0 <= self.synthetic <= 100_000, f"data.synthetic must be from 0 to 100000, not {self.synthetic}")
 
 
-def expand(paths: Any) -> list[Path]:
+def expand(paths: Any, key: str = "data.path") -> list[Path]:
     found = []
     for entry in [paths] if isinstance(paths, str | int | Path) else paths:
         path = Path(str(entry)).expanduser()
         matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))
-        require(matches, f"{path} does not exist: give data.path=PATH, or set FACELET_DATA (see docs/data.md)")
+        require(matches, f"{path} does not exist: give {key}=PATH, or set FACELET_DATA (see docs/data.md)")
         found += [match.resolve() for match in matches]
     return list(dict.fromkeys(found))
 
@@ -72,29 +72,31 @@ def open_crops(path: Path, how: Preparation | None = None, level: int | None = N
     return cached_pack(source, how)
 
 
-def open_faces(paths: Any, how: Preparation | None = None, level: int | None = None) -> Faces:
-    return Faces.of([open_crops(path, how, level) for path in expand(paths)])
+def open_faces(paths: Any, key: str = "data.path", how: Preparation | None = None, level: int | None = None) -> Faces:
+    return Faces.of([open_crops(path, how, level) for path in expand(paths, key)])
 
 
 def drawn_faces(people: range, pictures: int = 10) -> Faces:
     path = cache_folder() / "drawn" / f"{people.start}-{people.stop}x{pictures}.zip"
     if not path.exists():
         write_faces(path, people, pictures)
-    return open_faces(path, Preparation(synthetic=True))
+    return open_faces(path, how=Preparation(synthetic=True))
 
 
 def load_data(config: DataConfig) -> tuple[Faces, Faces | None]:
     """The training set and, where there are enough people, a held-out set that shares none with it."""
     require(config.path or config.synthetic, f"data={config.name} needs data.path=PATH")
     how = Preparation(config.align, config.storage)
-    faces = open_faces(config.path, how, config.level) if config.path else drawn_faces(range(config.synthetic))
+    faces = (
+        open_faces(config.path, "data.path", how, config.level) if config.path else drawn_faces(range(config.synthetic))
+    )
     faces = faces if faces.synthetic else without_test_people(faces, keep=config.keep_overlap)
     require(
         len(faces),
         "everyone in data.path is in LFW, which is for testing: data.keep_overlap=true trains on them anyway",
     )
     if config.dev:
-        dev = open_faces(config.dev, how, config.level)
+        dev = open_faces(config.dev, "data.dev", how, config.level)
         shared = [name for name in set(dev.people) & set(faces.people) if not own_id(name).isdigit()]
         require(not shared, f"data.dev shares {len(shared)} people with data.path, such as {min(shared, default='')}")
         same = {part.fingerprint for part in dev.parts} & {part.fingerprint for part in faces.parts}

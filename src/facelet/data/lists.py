@@ -45,7 +45,7 @@ def read_list(rows: Rows) -> dict[str, str]:
         person = name.rpartition("/")[0].rpartition("/")[2] if label is None else "".join(cells[label : label + 1])
         if not person:
             raise rows.fault(line, f"{name} has no label")
-        person = re.sub(r"^(\d+)\.0+$", r"\1", nfc(person))
+        person = re.sub(r"^(\d+)\.0+$", r"\1", " ".join(nfc(person).split()))
         if labels.setdefault(name, person) != person:
             raise rows.fault(line, f"{name} is labelled {person} here, and {labels[name]} earlier")
     return labels
@@ -57,6 +57,8 @@ def _label_column(rows: Rows, header: list[str], body: list[list[str]], where: i
         for i in range(max(map(len, body)))
         if i != where and any(cells[i : i + 1] not in ([], [""]) for cells in body)
     ]
+    if not others and len(header) > 1 and "label" in header:
+        return header.index("label")  # it is empty, which each row will be refused for
     if len(others) > 1:  # im2rec's lists and saved data frames number their rows
         others = [i for i in others if len({tuple(cells[i : i + 1]) for cells in body}) < len(body)] or others
     named = [header.index(name) for name in _LABEL_HEADERS if name in header and header.index(name) in others]

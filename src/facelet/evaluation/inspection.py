@@ -15,7 +15,8 @@ from facelet.data.pairs import read_pairs
 from facelet.data.parallel import tracked
 from facelet.data.prepare import Preparation
 from facelet.data.survey import contact_sheet, counts, survey
-from facelet.evaluation.models import Model, open_models
+from facelet.evaluation.embeddings import Embeddings
+from facelet.evaluation.models import open_models
 from facelet.evaluation.suites import benchmark_crops, folds_of
 from facelet.runtime.embedder import unit
 from facelet.runtime.engines import Floats
@@ -32,7 +33,7 @@ def inspect_dataset(
 ) -> dict[str, Any]:
     if path.is_file() and "pairs" in path.name.lower() and path.suffix.lower() in (".txt", ".csv", ".tsv"):
         return _pair_list(path)
-    embedder = open_models([model])[-1] if model else None
+    embedder = Embeddings(open_models([model])[0]) if model else None
     if is_pack(path):
         pack = Pack(path)
         for _ in tracked(Faces.of([pack]).chunks(1024), -(-len(pack) // 1024), "Checking"):
@@ -70,10 +71,10 @@ def inspect_dataset(
         )
     if embedder:
         faces = Faces.of([open_crops(path, level=level)])
-        embeddings = _embed(embedder, faces)
+        embeddings = embedder.of(faces)
         facts["likely_wrong_labels"] = _strangers(faces, embeddings)
         if against:
-            facts["shared_by_face"] = _same_people(faces, embeddings, other, _embed(embedder, other))
+            facts["shared_by_face"] = _same_people(faces, embeddings, other, embedder.of(other))
     return facts
 
 
@@ -89,12 +90,6 @@ def _pair_list(path: Path) -> dict[str, Any]:
         "genuine": int(same.sum()),
         "folds": int(folds.max()) + 1,
     }
-
-
-def _embed(model: Model, faces: Faces) -> Floats:
-    return np.concatenate(
-        [unit(model.raw(crops)) for crops in tracked(faces.chunks(256), -(-len(faces) // 256), "Embedding")]
-    )
 
 
 def _sums(faces: Faces, embeddings: Floats) -> Floats:

@@ -83,6 +83,12 @@ class Scores:
     def impostors(self) -> int:
         return int(self.histogram.sum())
 
+    def accepted(self, cosine: float) -> int:
+        """Impostors at or above `cosine`: exact among the highest, and to the histogram's step below them."""
+        above = int((self.highest >= cosine).sum())
+        exact = above < len(self.highest) or above == self.impostors
+        return above if exact else int(self.histogram[_binned(np.array(cosine, np.float32)) :].sum())
+
     def _allowed(self, far: float) -> int:
         return math.floor(far * self.impostors + 1e-9)
 

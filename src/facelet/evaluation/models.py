@@ -12,7 +12,7 @@ from facelet.runtime.engines import ENGINES, Floats, open_engine
 from facelet.runtime.errors import require
 from facelet.runtime.files import bundled, sha256
 from facelet.runtime.images import Pixels
-from facelet.runtime.metadata import self_test_input
+from facelet.runtime.metadata import Metadata, self_test_input
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,7 @@ class Model:
     engine: str
     raw: Callable[[Pixels], Floats]
     timed_call: Callable[[], object]
+    metadata: Metadata | None = None
 
     @property
     def label(self) -> str:
@@ -84,7 +85,7 @@ def file_facts(embedder: Embedder) -> dict[str, Any]:
 def _file(path: Path, preprocessing: Preprocessing | None, threads: int) -> Model:
     stated = preprocessing and (None if open_engine(path).metadata else preprocessing)
     embedder = Embedder(path, threads=threads, preprocessing=stated)
-    return Model(file_facts(embedder), embedder.engine.name, embedder.raw, embedder.timed_call())
+    return Model(file_facts(embedder), embedder.engine.name, embedder.raw, embedder.timed_call(), embedder.metadata)
 
 
 def _preset(name: str, threads: int) -> Model:

@@ -1,64 +1,19 @@
-"""Score a model on a suite."""
+"""Verification: are these two faces one person?"""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
-import cv2
 import numpy as np
 
-from facelet.data.faces import Faces
-from facelet.data.parallel import tracked
 from facelet.evaluation.metrics import FARS, Scores, all_pairs, interval, resampled_people, tenfold_correct
-from facelet.evaluation.models import Model
-from facelet.evaluation.suites import Pairs, Suite
+from facelet.evaluation.suites import POSES, Pairs
+from facelet.evaluation.trial import Trial, percent
 from facelet.runtime.embedder import unit
 from facelet.runtime.engines import Floats
 from facelet.runtime.errors import require
-from facelet.runtime.images import CROP, Pixels
+from facelet.runtime.images import Pixels
 
-_CHUNK = 256
-
-
-def split_name(name: str) -> tuple[str, int | None]:
-    """`lfw@16` is LFW with the second face of each pair shrunk to 16 pixels."""
-    found = re.fullmatch(r"(.+)@(\d+)", name)
-    require(not found or 2 <= int(found[2]) <= CROP, f"the size in suite={name} must be from 2 to {CROP}")
-    return (found[1], int(found[2])) if found else (name, None)
-
-
-def at_pixels(crops: Pixels, pixels: int) -> Pixels:
-    """Shrunk by area, and enlarged again bilinearly."""
-    return np.stack(
-        [cv2.resize(cv2.resize(crop, (pixels, pixels), interpolation=cv2.INTER_AREA), (CROP, CROP)) for crop in crops]
-    )
-
-
-class Embeddings:
-    """One model's embeddings. Each image is embedded once for each split, whichever suites share it."""
-
-    def __init__(self, model: Model, *, mirror: bool = False) -> None:
-        self.model, self.mirror = model, mirror
-        self._known: dict[tuple[str, object], dict[int, Floats]] = {}
-
-    def of(
-        self, faces: Faces, indices: np.ndarray, split: object = None, change: Callable[[Pixels], Pixels] | None = None
-    ) -> Floats:
-        known = self._known.setdefault(("".join(part.fingerprint for part in faces.parts), split), {})
-        missing = np.array([index for index in np.unique(indices) if faces.rows[index] not in known], np.int64)
-        for start in tracked(range(0, len(missing), _CHUNK), -(-len(missing) // _CHUNK), self.model.label):
-            chunk = missing[start : start + _CHUNK]
-            crops = change(faces.take(chunk)) if change else faces.take(chunk)
-            raw = self.model.raw(crops)
-            if self.mirror:  # summed before normalising, as the papers do
-                raw = raw + self.model.raw(np.ascontiguousarray(crops[:, :, ::-1]))
-            require(np.isfinite(raw).all(), f"{self.model.label} gives embeddings that are not finite")
-            known.update(zip(faces.rows[chunk].tolist(), unit(raw), strict=True))
-        return np.stack([known[row] for row in faces.rows[indices].tolist()])
-
-
-def _percent(share: float) -> float:
-    return round(100 * float(share), 3)
+_WORST = 12
 
 
 def _accuracy(scores: Floats, pairs: Pairs) -> dict[str, Any]:
@@ -67,47 +22,101 @@ def _accuracy(scores: Floats, pairs: Pairs) -> dict[str, Any]:
     first, second = pairs.people.T
     draws = resampled_people(int(pairs.people.max()) + 1)
     weights = (np.where(first == second, drawn[first], drawn[first] * drawn[second]) for drawn in draws)
+    badness = np.where(pairs.same, -scores, scores) - np.where(pairs.same, -1, 1) * np.median(scores)
+    worst = [pair for pair in np.argsort(-badness) if not correct[pair]][:_WORST]
     return {
-        "accuracy": _percent(np.mean(by_fold)),
-        "accuracy_std": _percent(np.std(by_fold)),
-        "accuracy_interval": list(map(_percent, interval([correct @ each / max(1, each.sum()) for each in weights]))),
+        "accuracy": percent(by_fold),
+        "accuracy_std": percent(np.std(by_fold)),
+        "accuracy_interval": list(map(percent, interval([correct @ each / max(1, each.sum()) for each in weights]))),
         "resampled": "people" if pairs.named else "pairs",
         "pairs": len(correct),
         "wrong_pairs": " ".join(map(str, np.flatnonzero(~correct))),
+        "worst_pairs": {str(pair): round(float(scores[pair]), 3) for pair in worst},
     }
 
 
 def _rates(scores: Scores) -> dict[str, Any]:
     """A rate that the impostors are too few to show is null."""
-    tars = {
-        f"{far:.0e}": (found := scores.threshold(far))
-        and {
-            "tar": _percent(found.tar),
-            "interval": list(map(_percent, interval(scores.resampled(far)[1]))),
-            "cosine": round(found.cosine, 4),
-        }
-        for far in FARS
-    }
+    tars: dict[str, Any] = dict.fromkeys(f"{far:.0e}" for far in FARS)
+    for found in filter(None, map(scores.threshold, FARS)):
+        low_high = list(map(percent, interval(scores.resampled(found.far)[1])))
+        tars[f"{found.far:.0e}"] = {"tar": percent(found.tar), "interval": low_high, "cosine": round(found.cosine, 4)}
+    far, tar = scores.roc()
+    shown = np.geomspace(1 / scores.impostors, 1, 25)
     return {
         "genuine": len(scores.genuine),
         "impostors": scores.impostors,
-        "eer": _percent(scores.equal_error()),
+        "eer": percent(scores.equal_error()),
         "tar_at_far": tars,
+        "roc": {
+            "far": [float(f"{each:.3g}") for each in shown],
+            "tar": list(map(percent, tar[np.searchsorted(far, shown * (1 + 1e-9), "right") - 1])),
+        },
     }
 
 
-def score(embeddings: Embeddings, suite: Suite, pixels: int | None = None) -> dict[str, Any]:
-    faces, pairs = suite.faces, suite.pairs
-    facts = {
-        "images": len(faces),
-        "images_sha256": faces.fingerprint,
-        "protocol_sha256": suite.protocol,
-        "mirror": embeddings.mirror,
+def _operating(scores: Scores, threshold: float) -> dict[str, Any]:
+    counts = {"genuine": len(scores.genuine), "impostors": scores.impostors}
+    return counts | {
+        "tar": percent(scores.genuine >= threshold),
+        "far": percent(scores.accepted(threshold) / scores.impostors) if scores.impostors else None,
     }
-    facts |= {"synthetic": faces.synthetic, "undetected": sum(len(part.undetected) for part in faces.parts)}
-    change = None if pixels is None else lambda crops: at_pixels(crops, pixels)
+
+
+def _described(trial: Trial, scores: Scores, of_group: Callable[[], dict[str, Scores]]) -> dict[str, Any]:
+    found = _rates(scores)
+    if trial.threshold is not None:
+        found["at_threshold"] = _operating(scores, trial.threshold)
+        found |= (
+            {"groups": {name: _operating(each, trial.threshold) for name, each in of_group().items()}}
+            if trial.groups
+            else {}
+        )
+    return found
+
+
+def verification(trial: Trial, change: Callable[[Pixels], Pixels] | None = None) -> dict[str, Any]:
+    """`change` degrades the second face of each pair. A group's pairs are those with both faces in it."""
+    faces, pairs, embeddings = trial.suite.faces, trial.suite.pairs, trial.embeddings
     if pairs is None:
-        require(pixels is None, f"{suite.name} has no pair list, so it has no second face to shrink")
-        return facts | _rates(all_pairs(embeddings.of(faces, np.arange(len(faces))), faces.labels))
-    scores = (embeddings.of(faces, pairs.rows[:, 0]) * embeddings.of(faces, pairs.rows[:, 1], pixels, change)).sum(1)
-    return facts | _accuracy(scores, pairs) | _rates(Scores.of_pairs(scores, pairs.same, pairs.people))
+        require(change is None, f"{trial.suite.name} has no pair list, so it has no second face to change")
+        vectors, members = embeddings.of(faces), trial.members(np.arange(len(faces)))
+        return _described(
+            trial,
+            all_pairs(vectors, faces.labels),
+            lambda: {name: all_pairs(vectors[own], faces.labels[own]) for name, own in members.items()},
+        )
+    scores = (embeddings.of(faces, pairs.rows[:, 0]) * embeddings.of(faces, pairs.rows[:, 1], change)).sum(1)
+
+    def of_group() -> dict[str, Scores]:
+        both = {name: own.all(1) for name, own in trial.members(pairs.rows).items()}
+        return {
+            name: Scores.of_pairs(scores[own], pairs.same[own], pairs.people[own])
+            for name, own in both.items()
+            if own.any()
+        }
+
+    return _accuracy(scores, pairs) | _described(trial, Scores.of_pairs(scores, pairs.same, pairs.people), of_group)
+
+
+def templates(trial: Trial) -> dict[str, Any]:
+    """VGGFace2's protocol: the mean of five photos in one pose, against the mean of five others in each pose."""
+    rows = trial.suite.templates
+    assert rows is not None
+    vectors = unit(trial.embeddings.of(trial.suite.faces, rows.ravel()).reshape(*rows.shape, -1).mean(3))
+    genuine = np.einsum("iad,ibd->iab", vectors[:, :, 0], vectors[:, :, 1])
+    by_pose = {
+        f"{first} to {second}": {
+            "cosine": round(float(genuine[:, a, b].mean()), 3),
+            "tar": percent(genuine[:, a, b] >= trial.cosine),
+        }
+        for a, first in enumerate(POSES)
+        for b, second in enumerate(POSES)
+    }
+    flat, photos = vectors.reshape(-1, vectors.shape[-1]), rows[..., 0].ravel()
+    labels, members = trial.suite.faces.labels[photos], trial.members(photos)
+    return {"by_pose": by_pose} | _described(
+        trial,
+        all_pairs(flat, labels),
+        lambda: {name: all_pairs(flat[own], labels[own]) for name, own in members.items()},
+    )

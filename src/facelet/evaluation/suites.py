@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from facelet.data.faces import Faces
 from facelet.data.pack import Crops, Indices, Pack, is_pack
 from facelet.data.pairs import FOLDS, Pair, cfp_pairs, find_file, read_pairs
 from facelet.data.prepare import Preparation
-from facelet.data.rows import nfc
+from facelet.data.rows import Rows, nfc
 from facelet.data.sources import Named
 from facelet.data.stores import digest, is_archive, is_litter, is_photo, open_store
 from facelet.evaluation.metrics import Flags, Labels
@@ -21,8 +22,10 @@ from facelet.runtime.errors import FaceletError, require
 from facelet.runtime.files import data_folder
 
 PAIR_LISTS = {"lfw": "pairs.txt", "cplfw": "pairs_CPLFW.txt", "calfw": "pairs_CALFW.txt"}
-NAMES = (*PAIR_LISTS, "cfp_ff", "cfp_fp", "dev", "synthetic")
+NAMES = (*PAIR_LISTS, "cfp_ff", "cfp_fp", "vggface2_pose", "pose", "dev", "synthetic")
+POSES = ("frontal", "three-quarter", "profile")
 
+_TEMPLATE_LIST = "test_posetemp_imglist.txt"
 _TESTING = Preparation(keep_all=True)
 _DRAWN = range(900_000, 900_150)  # people that no training set is given
 
@@ -38,16 +41,28 @@ class Pairs:
     named: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Suite:
     name: str
     faces: Faces
-    pairs: Pairs | None
+    pairs: Pairs | None = None
     """None means every pair of images."""
+    templates: Indices | None = None
+    """By person, pose, template and photo."""
+    photos: Path | None = None
+    """The folder or archive that the crops were made from."""
+
+    def originals(self, indices: Sequence[int]) -> Iterator[tuple[int, bytes | None]]:
+        """The file behind each crop, where it is at hand."""
+        store = open_store(self.photos) if self.photos and not is_pack(self.photos) else None
+        for index in indices:
+            key = self.faces.key(index)
+            yield index, store.read(key) if store and key in store.sizes else None
 
     @property
     def protocol(self) -> str:
-        parts = (self.pairs.rows, self.pairs.same, self.pairs.folds) if self.pairs else ()
+        parts: tuple[np.ndarray, ...] = (self.pairs.rows, self.pairs.same, self.pairs.folds) if self.pairs else ()
+        parts = parts if self.templates is None else (self.templates,)
         return digest(part.tolist() for part in parts) if parts else "all pairs"
 
 
@@ -75,6 +90,7 @@ def _images_in(folder: Path, name: str) -> Path:
         return folder
     children = sorted(child for child in folder.iterdir() if not is_litter(child.name))
     found = [child for child in children if is_pack(child)] or [child for child in children if is_archive(child)]
+    found = [] if name == "pointing04" and len(found) > 2 else found  # it also comes as one archive a person
     found = [child for child in found if "112" in child.name] or found
     require(len(found) <= 1, f"{folder} holds several copies of {name}: choose one with images=PATH")
     return found[0] if found else folder
@@ -113,27 +129,61 @@ def _match(wanted: list[str], keys: list[str], origin: Path) -> dict[str, int]:
     return places
 
 
-def _pair_suite(name: str, pairs: list[Pair], images: Path) -> Suite:
-    wanted = list(dict.fromkeys(photo for pair in pairs for photo in pair[:2]))
-    same = np.array([pair.same for pair in pairs], np.bool_)
-    folds = folds_of(same, [pair.fold for pair in pairs], name)
+def _chosen(people: dict[str, str], images: Path) -> tuple[Faces, dict[str, int]]:
+    """The photos that are the keys of `people`, and the place of each. Only those are prepared."""
     if is_pack(images):
         crops = open_crops(images)
-    else:  # only the photos that the pairs use are prepared
+    else:
         store = open_store(images)
         photos = list(filter(is_photo, store.sizes))
         crops = cached_pack(
-            Named(store, {photos[place] for place in _match(wanted, photos, images).values()}), _TESTING
+            Named(store, {photos[place] for place in _match(list(people), photos, images).values()}), _TESTING
         )
-    places = _match(wanted, [crops.key(row) for row in range(len(crops))], images)
-    used, rows = np.unique([[places[pair.first], places[pair.second]] for pair in pairs], return_inverse=True)
-    named = all(pair.people for pair in pairs)
-    people = (
-        np.unique([pair.people for pair in pairs], return_inverse=True)[1] if named else np.arange(len(pairs)).repeat(2)
+    rows = _match(list(people), [crops.key(row) for row in range(len(crops))], images)
+    used, first, places = np.unique(list(rows.values()), return_index=True, return_inverse=True)
+    names, labels = np.unique(np.array(list(people.values()))[first], return_inverse=True)
+    return Faces([crops], used, labels, names.tolist()), dict(zip(people, places.tolist(), strict=True))
+
+
+def _pair_suite(name: str, pairs: list[Pair], images: Path) -> Suite:
+    same, named = np.array([pair.same for pair in pairs], np.bool_), all(pair.people for pair in pairs)
+    folds = folds_of(same, [pair.fold for pair in pairs], name)
+    faces, places = _chosen(
+        {
+            photo: person
+            for pair in pairs
+            for photo, person in zip(pair[:2], pair.people if named else pair[:2], strict=True)
+        },
+        images,
     )
+    rows = np.array([[places[pair.first], places[pair.second]] for pair in pairs])
+    people = faces.labels[rows] if named else np.arange(len(pairs)).repeat(2).reshape(-1, 2)
+    return Suite(name, faces, Pairs(rows, same, folds, people, named), photos=images)
+
+
+def _template_suite(images: Path | None) -> Suite:
+    """The list has thirty photos of each person, and says their pose by their position alone."""
+    folder = data_folder() / "vggface2"
+    listing = next(
+        filter(None, (find_file(each, _TEMPLATE_LIST) for each in (images and images.parent, folder) if each)), None
+    )
+    if listing is None:
+        raise FaceletError(f"{_TEMPLATE_LIST} is not in {folder}")
+    photos = [cells[0] for _, cells in Rows(listing.read_bytes(), listing) if is_photo(cells[0])]
+    people = np.array([photo.partition("/")[0] for photo in photos])
+    whole = len(photos) >= 60 and len(photos) % 30 == 0 and (people.reshape(-1, 30) == people[::30, None]).all()
+    require(
+        whole, f"{listing} does not list thirty photos of each person. VGGFace2's own readme swaps it with the age list"
+    )
+    tests = [child for child in sorted(folder.glob("*test*")) if child.is_dir() or is_archive(child)]
+    faces, places = _chosen(dict(zip(photos, people.tolist(), strict=True)), images or next(iter(tests), folder))
     return Suite(
-        name, Faces.of([crops]).subset(used), Pairs(rows.reshape(-1, 2), same, folds, people.reshape(-1, 2), named)
+        "vggface2_pose", faces, templates=np.array([places[photo] for photo in photos]).reshape(-1, len(POSES), 2, 5)
     )
+
+
+def dev_path() -> Path:
+    return data_folder() / "celeba" / "dev.zip"
 
 
 def _bin_suite(path: Path) -> Suite:
@@ -163,6 +213,10 @@ def open_suite(name: str, images: Path | None = None) -> Suite:
     """A benchmark by name, a verification pack, a pair list or identity folders. `images` holds a list's photos."""
     if name == "synthetic":
         return _drawn_suite()
+    if name == "vggface2_pose":
+        return _template_suite(images)
+    if name == "pose":
+        return Suite(name, Faces.of([open_crops(images, _TESTING) if images else benchmark_crops("pointing04")]))
     if name in PAIR_LISTS:
         folder = data_folder() / name
         photos = images or _images_in(folder, name)
@@ -176,7 +230,7 @@ def open_suite(name: str, images: Path | None = None) -> Suite:
         photos = images or _images_in(data_folder() / "cfp", "cfp")
         protocol = Path(Pack(photos).description["source"]) if is_pack(photos) else photos
         return _pair_suite(name, cfp_pairs(open_store(protocol), name[-2:].upper()), photos)
-    path = data_folder() / "celeba" / "dev.zip" if name == "dev" else Path(name).expanduser()
+    path = dev_path() if name == "dev" else Path(name).expanduser()
     require(path.exists(), f"suite={name} is not one of {', '.join(NAMES)}, and {path} does not exist")
     if path.suffix.lower() == ".bin":
         return _bin_suite(path)
@@ -184,7 +238,11 @@ def open_suite(name: str, images: Path | None = None) -> Suite:
         return _pair_suite(path.name, read_pairs(path), images or path.parent)
     faces = Faces.of([open_crops(path, _TESTING)])
     require(1 < len(faces.people) < len(faces), f"{path} needs two people, and two photos of at least one")
-    return Suite(name if name == "dev" else path.resolve().name, faces, None)
+    return Suite(
+        name if name == "dev" else path.resolve().name,
+        faces,
+        photos=path if path.is_dir() or is_archive(path) else None,
+    )
 
 
 def refuse_test_data(faces: Faces) -> None:

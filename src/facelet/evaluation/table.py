@@ -1,42 +1,52 @@
-"""Results as a Markdown table."""
+"""Results as tables."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from scipy.stats import binomtest
+
+from facelet.evaluation.camera import Camera
+from facelet.evaluation.formats import Table, markdown, markdown_text
+from facelet.evaluation.pose import pitch_kept
 from facelet.evaluation.results import Result
 
-_TITLES = {
-    "lfw": "LFW",
-    "cfp_fp": "CFP-FP",
-    "cfp_ff": "CFP-FF",
-    "cplfw": "CPLFW",
-    "calfw": "CALFW",
-    "synthetic": "Synthetic pairs",
-}
-_FORMATS = {"tflite": "TFLite", "onnx": "ONNX", "pytorch": "PyTorch"}
+Row = dict[str, str]
 
-
-def markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Padded, so that it reads well in a terminal too. Columns of numbers go to the right."""
-    cells = [
-        [re.sub(r"([\\`*\[\]<>|&]|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(cell.split())) for cell in row]
-        for row in (header, *rows)
-    ]
-    columns = list(zip(*cells, strict=True))
-    widths = [max(3, *map(len, column)) for column in columns]
-    right = [all(re.fullmatch(r"[\d.,x]*", cell) for cell in column[1:]) for column in columns]
-    cells.insert(1, ["-" * (width - flag) + ":" * flag for width, flag in zip(widths, right, strict=True)])
-    padded = (
-        [(cell.rjust if flag else cell.ljust)(width) for cell, width, flag in zip(row, widths, right, strict=True)]
-        for row in cells
-    )
-    return "\n".join(f"| {' | '.join(row)} |" for row in padded)
+_TITLES = {"lfw": "LFW", "cfp_fp": "CFP-FP", "cfp_ff": "CFP-FF", "cplfw": "CPLFW", "calfw": "CALFW"}
+_TITLES |= {"synthetic": "Synthetic pairs", "pose": "Pointing'04", "vggface2_pose": "VGGFace2 poses"}
+_FORMATS = {"tflite": "TFLite", "onnx": "ONNX", "pytorch": "PyTorch", "numpy": "NumPy"}
+_AT_THRESHOLD = "Percent, at each model's threshold for the false-accept rate shown."
 
 
 def suite_title(name: str) -> str:
-    base, pixels, mirror = re.fullmatch(r"(.*?)(?:@(\d+))?(\+mirror)?", name, re.DOTALL).groups()  # type: ignore[union-attr]
-    return _TITLES.get(base, base) + (f" at {pixels} px" if pixels else "") + (" with mirror" if mirror else "")
+    found = re.fullmatch(r"(.*?)(?:@(\w+))?(\+mirror)?", name, re.DOTALL)
+    assert found
+    base, split, mirror = found.groups("")
+    detail = f" at {split} px" if split.isdigit() else " in the dark (simulated)" if split == "dark" else ""
+    return _TITLES.get(base, base) + detail + " with mirror" * bool(mirror)
+
+
+def naming(model: dict[str, Any]) -> Row:
+    untrained = model.get("training", {}).get("trained") is False
+    mark = " (not trained)" if untrained else " (synthetic)" if model.get("synthetic") else ""
+    return {
+        "Model": model["name"] + mark,
+        "File": f"{model['precision']} {_FORMATS.get(model['format'], model['format'])}",
+    }
+
+
+def full_name(result: Result) -> str:
+    return ", ".join(naming(result["model"]).values())
+
+
+def _number(value: float | None, digits: int = 1) -> str:
+    return "" if value is None else f"{value:,.{digits}f}"
+
+
+def having(results: Sequence[Result], key: str) -> Iterator[tuple[Result, str, dict[str, Any]]]:
+    """Each suite, of each result, that has a figure named `key`."""
+    return ((result, name, suite) for result in results for name, suite in result["suites"].items() if key in suite)
 
 
 def _headline(suite: dict[str, Any]) -> tuple[str, float]:
@@ -47,48 +57,196 @@ def _headline(suite: dict[str, Any]) -> tuple[str, float]:
     return (f" TAR at {rates[-1][0]}", rates[-1][1]["tar"]) if rates else (" EER", suite["eer"])
 
 
-def _naming(model: dict[str, Any]) -> dict[str, str]:
-    untrained = model.get("training", {}).get("trained") is False
-    mark = " (not trained)" if untrained else " (synthetic)" if model.get("synthetic") else ""
-    return {
-        "Model": model["name"] + mark,
-        "File": f"{model['precision']} {_FORMATS.get(model['format'], model['format'])}",
-    }
-
-
-def accuracy_table(results: Sequence[Result]) -> str:
+def accuracy_table(results: Sequence[Result]) -> Table:
     """A row for each file. Each set of test images and each device has a column of its own."""
-    rows: list[dict[tuple[str, str], str]] = []
+    suites = list(having(results, "eer"))
+    rows = {id(result): naming(result["model"]) for result in results}
     for result in results:
-        model = result["model"]
-        row = {(title, ""): cell for title, cell in _naming(model).items()}
-        row["KB", ""] = f"{model['bytes'] / 1000:,.0f}" if "bytes" in model else ""
-        row["M MACs", ""] = f"{model['macs'] / 1e6:.0f}" if "macs" in model else ""
-        for suite_name, suite in result["suites"].items():
-            kind, value = _headline(suite)
-            row[suite_title(suite_name) + kind, suite["images_sha256"]] = f"{value:.2f}"
-        rows.append(row)
-    for row, result in zip(rows, results, strict=True):
-        row |= {(f"ms, {where}", ""): f"{latency['median_ms']:.2f}" for where, latency in result["latency"].items()}
-    columns = sorted(dict.fromkeys(key for row in rows for key in row), key=lambda key: key[0].startswith("ms, "))
-    titles = [title for title, _ in columns]
-    header = [f"{title} (images {images[:6]})" if titles.count(title) > 1 else title for title, images in columns]
-    return markdown(header, [[row.get(column, "") for column in columns] for row in rows])
+        sizes = {"KB": ("bytes", 1e3), "M MACs": ("macs", 1e6)}
+        rows[id(result)] |= {
+            title: _number(result["model"][key] / unit, 0) if key in result["model"] else ""
+            for title, (key, unit) in sizes.items()
+        }
+    for result, name, suite in suites:
+        versions = {(other["images_sha256"], other["protocol_sha256"]) for _, each, other in suites if each == name}
+        mark = f" (data {suite['images_sha256'][:4]}{suite['protocol_sha256'][:4]})" * (len(versions) > 1)
+        kind, value = _headline(suite)
+        rows[id(result)][suite_title(name) + kind + mark] = _number(value, 2)
+    scored = list(dict.fromkeys(key for row in rows.values() for key in row))
+    timed = [
+        dict.fromkeys(scored, "")
+        | rows[id(result)]
+        | {f"ms, {where}": _number(latency["median_ms"], 2) for where, latency in result["latency"].items()}
+        for result in results
+    ]
+    return Table.of("Accuracy and latency", timed)
 
 
-def target_row(model: dict[str, Any], report: dict[str, Any]) -> dict[str, str]:
+def _about(result: Result, name: str, suite: dict[str, Any]) -> Row:
+    return naming(result["model"]) | {"Suite": suite_title(name), "FAR": f"{suite['threshold']['far']:.0e}"}
+
+
+def rates_table(results: Sequence[Result]) -> Table:
+    def span(value: float, low_high: list[float]) -> str:
+        return f"{value:.2f} ({low_high[0]:.2f} to {low_high[1]:.2f})"
+
+    rows = [
+        naming(result["model"])
+        | {
+            "Suite": suite_title(name),
+            "Accuracy": span(suite["accuracy"], suite["accuracy_interval"]) if "accuracy" in suite else "",
+        }
+        | {"EER": _number(suite["eer"], 2), "No face found": str(suite["undetected"])}
+        | {
+            f"TAR at {far}": span(found["tar"], found["interval"])
+            for far, found in suite["tar_at_far"].items()
+            if found
+        }
+        for result, name, suite in having(results, "eer")
+    ]
+    return Table.of(
+        "Verification", rows, "Percent, with 95% intervals from resampling people (pairs, where nobody is named)."
+    )
+
+
+def pose_table(results: Sequence[Result]) -> Table:
+    rows = []
+    for result, name, suite in having(results, "enrolment"):
+        for enrolment, found in suite["enrolment"].items():
+            cells = list(zip(*(found["map"][key] for key in ("pitch", "yaw", "tar")), strict=True))
+            views = {
+                "Yaw 60": [(0, -60), (0, 60)],
+                "Yaw 90": [(0, -90), (0, 90)],
+                "Up 30": [(30, 0)],
+                "Up 60": [(60, 0)],
+                "Down 30": [(-30, 0)],
+                "Down 60": [(-60, 0)],
+            }
+            tars = {title: [tar for *view, tar in cells if tuple(view) in chosen] for title, chosen in views.items()}
+            row = _about(result, name, suite) | {"Enrolment": enrolment, "TAR, all poses": _number(found["tar"])}
+            rows.append(
+                row
+                | {title: _number(sum(each) / len(each)) for title, each in tars.items() if each}
+                | {"Strangers": _number(found["far"], 2)}
+            )
+    return Table.of("Pose", rows, f"{_AT_THRESHOLD} Angles are true ones, in degrees.")
+
+
+def angle_table(results: Sequence[Result]) -> Table:
+    rows = [
+        _about(result, name, suite)
+        | {
+            f"{axis.title()} {band}": _number(found["tar"])
+            for axis in ("yaw", "pitch")
+            for band, found in suite[axis].items()
+        }
+        for result, name, suite in having(results, "angles")
+    ]
+    rows += [
+        _about(result, name, suite) | {pair: _number(found["tar"]) for pair, found in suite["by_pose"].items()}
+        for result, name, suite in having(results, "by_pose")
+    ]
+    return Table.of(
+        "TAR by angle",
+        rows,
+        f"{_AT_THRESHOLD} Bands in degrees are estimated from landmarks, which understates large angles.",
+    )
+
+
+def distance_table(results: Sequence[Result]) -> Table:
+    rows = []
+    for result, name, suite in having(results, "cameras"):
+        goal, pose = suite["goal"], result["suites"].get("pose")
+        for title, found in suite["cameras"].items():
+            camera, furthest = Camera(found["width"], found["fov"], found["height"]), found["furthest_metres"]
+            row = _about(result, name, suite) | {
+                "Camera": f"{title} ({camera.width} px, {camera.fov:g} deg, {camera.height:g} m up)"
+            }
+            beyond = "over " * (suite["least_pixels"] == suite["pixels"][0])
+            row[f"Metres at TAR {goal['tar']:g}"] = "never" if furthest is None else f"{beyond}{furthest:.1f}"
+            row[f"Width needed at {goal['metres']:g} m"] = _number(found["width_needed"], 0)
+            row["Pitch at 1 m"] = _number(camera.pitch(1), 0)
+            rows.append(row | {"TAR kept at that pitch": _number(pose and 100 * pitch_kept(pose, camera.pitch(1)))})
+    note = "Simulated. facelet's models train on similar degradation, which favours them. "
+    note += "The cost of pitch is read from the pose map, and is not in the metres."
+    return Table.of("Distance", rows, note)
+
+
+def identification_table(results: Sequence[Result]) -> Table:
+    titles = {"rank1": "Rank-1", "named_rightly": "Named rightly", "strangers_accepted": "Strangers accepted"}
+    rows = [
+        _about(result, name, suite) | {"Gallery": size} | {title: _number(found[key]) for key, title in titles.items()}
+        for result, name, suite in having(results, "galleries")
+        for size, found in suite["galleries"].items()
+    ]
+    return Table.of("Identification from one photo", rows, _AT_THRESHOLD)
+
+
+def _groups(found: Any, where: str = "") -> Iterator[tuple[str, str, dict[str, Any]]]:
+    for key, value in found.items() if isinstance(found, dict) else ():
+        if key == "groups":
+            yield from ((where, group, figures) for group, figures in value.items())
+        else:
+            yield from _groups(value, key)
+
+
+def groups_table(results: Sequence[Result]) -> Table:
+    def text(value: Any) -> str:
+        if isinstance(value, dict):
+            return ", ".join(f"{band}: {text(each['tar'])}" for band, each in value.items())
+        return ", ".join(map(text, value)) if isinstance(value, list) else _number(value, 2 * isinstance(value, float))
+
+    rows = [
+        _about(result, name, suite)
+        | {"Suite": f"{name} {where}".strip(), "Group": group}
+        | {key.replace("_", " "): text(value) for key, value in figures.items()}
+        for result in results
+        for name, suite in result["suites"].items()
+        for where, group, figures in _groups(suite)
+    ]
+    return Table.of("Groups", rows, _AT_THRESHOLD)
+
+
+def paired_test(first: dict[str, Any], second: dict[str, Any]) -> tuple[int, int, float]:
+    """McNemar's exact test: the pairs that only the first got wrong, those that only the second did, and p."""
+    one, other = (set(suite["wrong_pairs"].split()) for suite in (first, second))
+    only = len(one - other), len(other - one)
+    return *only, float(binomtest(only[0], sum(only)).pvalue) if any(only) else 1.0
+
+
+def differences_table(results: Sequence[Result], against: Result | None = None) -> Table:
+    """Each model against one other, or else against the best on each suite."""
+    suites, rows = list(having(results, "wrong_pairs")), []
+    for result, name, suite in suites:
+        same = [
+            (r, s)
+            for r, n, s in suites
+            if n == name and all(s[key] == suite[key] for key in ("images_sha256", "protocol_sha256"))
+        ]
+        other, theirs = max(same, key=lambda each: (each[0] is against, each[1]["accuracy"]))
+        if other is not result and against in (None, other):
+            ours, only_theirs, p = paired_test(suite, theirs)
+            row = naming(result["model"]) | {"Suite": suite_title(name), "Against": full_name(other)}
+            row |= {
+                "Points": _number(suite["accuracy"] - theirs["accuracy"], 2),
+                "Only it wrong": str(ours),
+                "Only the other": str(only_theirs),
+            }
+            rows.append(row | {"p": f"{p:.2g}", "Differs": "yes" if p < 0.05 else "no"})
+    return Table.of(
+        "Paired tests", rows, "McNemar's exact test at 5%, for each row alone. It takes pairs as independent."
+    )
+
+
+def target_row(model: dict[str, Any], report: dict[str, Any]) -> Row:
     latency, agreement, delegation = (report.get(key, {}) for key in ("latency", "agreement", "delegation"))
     time = ", ".join(
         f"{latency[f'{kind}_ms']:.2f} {kind}" for kind in ("median", "p95", "mean") if f"{kind}_ms" in latency
     )
     share = f"{delegation['delegated']} of {delegation['ops']}" if "ops" in delegation else delegation.get("share", "")
-    row = _naming(model) | {
+    row = naming(model) | {
         "Target": f"{report['target']}: {report['device']} ({report['kind']})",
-        "Cosine to host": "identical"
-        if agreement.get("identical")
-        else f"{agreement['mean_cosine']:.4f}"
-        if agreement
-        else "",
+        "Cosine to host": "identical" if agreement.get("identical") else _number(agreement.get("mean_cosine"), 4),
         "ms": f"{report['estimated_ms']:.1f} estimated, {report['cycles'] / 1e6:.2f}M cycles"
         if "cycles" in report
         else time,
@@ -97,10 +255,55 @@ def target_row(model: dict[str, Any], report: dict[str, Any]) -> dict[str, str]:
         ),
         "Ops on fast kernels": share + (f", in {delegation['parts']} parts" if delegation.get("parts", 1) > 1 else ""),
     }
-    return row | {suite_title(name): f"{_headline(suite)[1]:.2f}" for name, suite in report.get("suites", {}).items()}
+    return row | {
+        suite_title(name): _number(_headline(suite)[1], 2) for name, suite in report.get("suites", {}).items()
+    }
 
 
-def targets_table(results: Sequence[Result]) -> str:
-    rows = [target_row(result["model"], report) for result in results for report in result["targets"].values()]
-    header = list(dict.fromkeys(key for row in rows for key in row))
-    return markdown(header, [[row.get(key, "") for key in header] for row in rows]) if rows else ""
+def targets_table(results: Sequence[Result]) -> Table:
+    return Table.of(
+        "Targets", [target_row(result["model"], report) for result in results for report in result["targets"].values()]
+    )
+
+
+def sources_table(results: Sequence[Result]) -> Table:
+    rows = []
+    for result in results:
+        overlap = (
+            result["model"]
+            .get("training", {})
+            .get("data", {})
+            .get("lfw_overlap", {})
+            .get("checked_by", "overlap unknown")
+        )
+        row = naming(result["model"]) | {"Model SHA-256": result["model"]["sha256"][:12]}
+        row["LFW overlap checked by"] = overlap if isinstance(overlap, str) else " and ".join(overlap)
+        data = {name.partition("@")[0]: suite for name, suite in result["suites"].items()}
+        rows.append(row | {f"{suite_title(name)} images": suite["images_sha256"][:8] for name, suite in data.items()})
+    return Table.of("Sources", rows, "The result files have the whole hashes, and those of the pair lists.")
+
+
+def all_tables(results: Sequence[Result], *, full: bool = False, against: Result | None = None) -> list[Table]:
+    tables = [
+        make(results)
+        for make in (
+            accuracy_table,
+            pose_table,
+            angle_table,
+            distance_table,
+            identification_table,
+            groups_table,
+            targets_table,
+        )
+    ]
+    tables += [differences_table(results, against)] if full or against else []
+    tables += [rates_table(results), sources_table(results)] if full else []
+    return [table for table in tables if table.rows]
+
+
+def as_markdown(tables: Sequence[Table]) -> str:
+    parts = (
+        f"### {table.title}\n\n{markdown(table)}\n\n" + f"{markdown_text(table.note)}\n\n" * bool(table.note)
+        for table in tables
+    )
+    return "".join(parts)

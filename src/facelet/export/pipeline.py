@@ -101,7 +101,7 @@ def write_file(kind: str, graph: Graph, integers: Integers | None, metadata: Met
 
 
 def export(
-    trained: Trained, out: Path, calibration: Calibration | Path, budget: Budget | None = None
+    trained: Trained, out: Path, calibration: Calibration | Path, budget: Budget | None = None, *, rank: bool = False
 ) -> dict[str, Any]:
     """Write all four files and the report, or raise and write none of them.
 
@@ -141,9 +141,10 @@ def export(
                     findings["files"][variant] = judge.measure(embed(crops))
                 found = dict(findings["files"][variant])
                 fault = int8_fault(found, budget or Budget())
+            if integers and (fault or rank):
+                found["layers"] = dict(damage(quantized.graph, integers, crops[:32]))
             if fault:
-                layers = damage(quantized.graph, integers, crops[:32]) if integers else []
-                _refuse(out, report | {"failed": path.name, "fault": fault, "found": found, "layers": dict(layers)})
+                _refuse(out, report | {"failed": path.name, "fault": fault, "found": found})
             thresholds = tuple(Threshold.from_dict(entry) for entry in found["thresholds"])
             path.write_bytes(write_file(kind, graph, integers, replace(metadata, thresholds=thresholds)))
             embedders[path.name] = Embedder(path)
@@ -176,7 +177,7 @@ def _judging_crops(calibration: Calibration | Path, size: int) -> tuple[Pixels, 
 def _refuse(out: Path, report: dict[str, Any]) -> None:
     write_atomic(out / "export.failed.json", json.dumps(report, indent=1))
     message = f"{report['failed']}: {report['fault']}. No model was written"
-    if report["layers"]:
-        worst = ", ".join(f"{name} ({cost:.1e})" for name, cost in list(report["layers"].items())[:3])
+    if layers := report["found"].get("layers"):
+        worst = ", ".join(f"{name} ({cost:.1e})" for name, cost in list(layers.items())[:3])
         message += f". Most damage: {worst}. Try finetune=500, more crops= or a longer training"
     raise FaceletError(f"{message} (see {out / 'export.failed.json'})")

@@ -22,10 +22,11 @@ def add(runs: list[Path], finetune: int = 0) -> None:
 @app.command()
 def pages() -> None:
     """Write the model cards, and the generated parts of the README and docs, from eval/results/."""
-    from facelet.publish.pages import render_pages
+    from facelet.publish.pages import render_pages, write_pictures
 
     for path, text in render_pages(Path()).items():
         path.write_text(text, encoding="utf-8")
+    write_pictures(Path())
 
 
 if __name__ == "__main__":

@@ -2,13 +2,18 @@
 
 import json
 import re
+import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from jinja2 import StrictUndefined, Template
 
+from facelet.evaluation.formats import Table, markdown
+from facelet.evaluation.plots import tradeoff
+from facelet.evaluation.report import png, write_report
 from facelet.evaluation.results import Result, read_results
-from facelet.evaluation.table import accuracy_table, markdown, targets_table
+from facelet.evaluation.table import accuracy_table, as_markdown, distance_table, pose_table, targets_table
 from facelet.runtime.embedder import Embedder
 
 _HEADLINE_SUITES = ("lfw", "cfp_fp", "lfw@16")
@@ -21,7 +26,9 @@ def _held_out_table(report: dict[str, Any]) -> str:
             loss = f"{tar['loss']:.2f} ({tar['loss_low']:.2f} to {tar['loss_high']:.2f})"
             threshold = next(each["cosine"] for each in file["thresholds"] if each["far"] == tar["far"])
             rows.append([name, f"{file['mean_cosine']:.4f}", f"{tar['file']:.2f}", loss, f"{threshold:.3f}"])
-    return markdown(["File", "Cosine to float", "TAR at FAR 1e-4", "Points lost to int8 (95%)", "Threshold"], rows)
+    return markdown(
+        Table("", ["File", "Cosine to float", "TAR at FAR 1e-4", "Points lost to int8 (95%)", "Threshold"], rows)
+    )
 
 
 def _card(folder: Path, results: list[Result]) -> str:
@@ -33,9 +40,9 @@ def _card(folder: Path, results: list[Result]) -> str:
     )
     return template.render(
         vars(metadata) | metadata.source | {"backbone": metadata.source["backbone"]["name"]},
-        accuracy=accuracy_table(own),
+        accuracy=markdown(accuracy_table(own)),
         held_out=_held_out_table(json.loads((folder / "export.json").read_bytes())),
-        targets=targets_table(own),
+        targets=as_markdown([pose_table(own), distance_table(own), targets_table(own)]).strip(),
     )
 
 
@@ -43,8 +50,10 @@ def _headline(results: list[Result]) -> str:
     """The zoo's int8 files, then the peers."""
     shipped = [result for result in results if result["model"]["precision"] == "int8"]
     peers = [result for result in results if "weights" not in result["model"]]
-    return accuracy_table(
-        [each | {"suites": {name: each["suites"][name] for name in _HEADLINE_SUITES}} for each in shipped + peers]
+    return markdown(
+        accuracy_table(
+            [each | {"suites": {name: each["suites"][name] for name in _HEADLINE_SUITES}} for each in shipped + peers]
+        )
     )
 
 
@@ -55,3 +64,16 @@ def render_pages(root: Path) -> dict[Path, str]:
     }
     readme, marked = root / "README.md", re.compile(r"(?<=<!-- table -->\n).*?(?=<!-- /table -->)", re.DOTALL)
     return pages | {readme: marked.sub(lambda _: f"{_headline(results)}\n", readme.read_text(encoding="utf-8"))}
+
+
+def write_pictures(root: Path) -> None:
+    """The README's plot, and the full report, which holds no photo."""
+    results = read_results(root / "eval" / "results")
+    figure = tradeoff(
+        [result for result in results if result["model"]["precision"] == "int8" or "weights" not in result["model"]]
+    )
+    assert figure
+    (root / "docs" / "tradeoff.png").write_bytes(png(figure))
+    with tempfile.TemporaryDirectory() as scratch:
+        write_report(results, Path(scratch))
+        shutil.copyfile(Path(scratch, "report.html"), root / "eval" / "report.html")

@@ -54,7 +54,10 @@ class Metadata:
         """The cosine that accepts a share `far` of strangers, between the rates that were fitted."""
         rates = [each.far for each in self.thresholds]
         require(rates, f"{self.name} has no thresholds: export it with held-out people (dev=PATH)")
-        require(min(rates) <= far <= max(rates), f"{self.name} has thresholds for rates from {min(rates):g} to {max(rates):g}, not {far:g}")
+        require(
+            min(rates) <= far <= max(rates),
+            f"{self.name} has thresholds for rates from {min(rates):g} to {max(rates):g}, not {far:g}",
+        )
         return float(np.interp(-np.log(far), -np.log(rates), [each.cosine for each in self.thresholds]))
 
     def to_json(self) -> str:

@@ -1,0 +1,58 @@
+"""What a suite costs beyond the engine's own time, and the memory of scoring all pairs."""
+
+import time
+import tracemalloc
+from typing import Any
+
+import numpy as np
+
+from facelet.evaluation.embeddings import Embeddings
+from facelet.evaluation.metrics import all_pairs
+from facelet.evaluation.models import open_models
+from facelet.evaluation.splits import score
+from facelet.evaluation.suites import open_suite
+from facelet.evaluation.trial import Trial
+from facelet.runtime.embedder import unit
+from facelet.runtime.probe import processor
+
+
+def bench_evaluate(model_name: str, suite_name: str, scale: float) -> dict[str, Any]:
+    suite, (model, *_), inside = open_suite(suite_name), open_models([model_name]), [0.0]
+    engine = model.timed_call.func.__self__  # type: ignore[attr-defined]
+    invoke = engine.invoke
+
+    def timed(tensor: np.ndarray) -> Any:
+        start = time.perf_counter()
+        output = invoke(tensor)
+        inside[0] += time.perf_counter() - start
+        return output
+
+    engine.invoke = timed
+    start = time.perf_counter()
+    score(Trial(Embeddings(model), suite))
+    total = time.perf_counter() - start
+
+    count, random = round(20_000 * min(scale, 5)), np.random.default_rng(0)
+    labels = np.arange(count) // 10
+    vectors = unit(random.normal(size=(labels[-1] + 1, 512))[labels] + random.normal(size=(count, 512)))
+    tracemalloc.start()
+    start = time.perf_counter()
+    all_pairs(vectors, labels).thresholds()
+    pairs = {
+        "images": count,
+        "seconds": round(time.perf_counter() - start, 1),
+        "peak_megabytes": round(tracemalloc.get_traced_memory()[1] / 1e6),
+    }
+    tracemalloc.stop()
+    timing = {
+        "engine_seconds": round(inside[0], 2),
+        "suite_seconds": round(total, 2),
+        "overhead": round(total / inside[0] - 1, 3),
+    }
+    return {
+        "model": model.label,
+        "suite": suite.name,
+        "device": processor(),
+        **timing,
+        "all_pairs_of_random_vectors": pairs,
+    }

@@ -1,0 +1,71 @@
+"""`SUITE@SPLIT`: which question is asked of a suite, and at which threshold."""
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+from facelet.evaluation.camera import at_pixels, in_the_dark
+from facelet.evaluation.distance import Goal, by_distance
+from facelet.evaluation.embeddings import Embeddings
+from facelet.evaluation.identification import identification
+from facelet.evaluation.metrics import all_pairs
+from facelet.evaluation.pose import by_angle, pose_map
+from facelet.evaluation.scoring import templates, verification
+from facelet.evaluation.suites import Suite
+from facelet.evaluation.trial import Trial
+from facelet.runtime.errors import require
+from facelet.runtime.images import CROP, Pixels
+from facelet.runtime.probe import machine
+
+SPLITS = ("dark", "angle", "distance", "identify")
+ALIASES = {"distance": "lfw@distance", "identify": "lfw@identify"}
+
+
+def split_name(name: str) -> tuple[str, str]:
+    found = re.fullmatch(rf"(.+)@(\d+|{'|'.join(SPLITS)})", ALIASES.get(name, name))
+    suite, split = (found[1], found[2]) if found else (name, "")
+    require(not split.isdigit() or 2 <= int(split) <= CROP, f"the size in suite={name} must be from 2 to {CROP}")
+    return suite, split
+
+
+def degradation(split: str) -> Callable[[Pixels], Pixels] | None:
+    return (
+        functools.partial(at_pixels, pixels=int(split)) if split.isdigit() else in_the_dark if split == "dark" else None
+    )
+
+
+def needs_threshold(suite: Suite, split: str) -> bool:
+    return split in SPLITS[1:] or suite.name == "pose" or suite.templates is not None
+
+
+def operating_point(
+    embeddings: Embeddings, far: float, held_out: Callable[[], Suite | None] | None
+) -> dict[str, Any] | None:
+    """The threshold that the file ships with, or else one fitted in the same way on `held_out`."""
+    model = embeddings.model
+    if model.metadata and any(each.far <= far for each in model.metadata.thresholds) and not embeddings.mirror:
+        return {"far": far, "cosine": round(model.metadata.threshold(far), 4), "from": "the file"}
+    if held_out is None or (suite := held_out()) is None:
+        return None
+    fitted = all_pairs(embeddings.of(suite.faces), suite.faces.labels).threshold(far)
+    require(fitted, f"{suite.name} has too few pairs to fit a threshold for far={far:g}")
+    return fitted and {"far": far, "cosine": round(fitted.cosine, 4), "from": suite.name}
+
+
+def score(trial: Trial, split: str = "", goal: Goal | None = None) -> dict[str, Any]:
+    suite, faces = trial.suite, trial.suite.faces
+    facts = {"images": len(faces), "images_sha256": faces.fingerprint, "protocol_sha256": suite.protocol}
+    facts |= {"synthetic": faces.synthetic, "undetected": sum(len(part.undetected) for part in faces.parts)}
+    facts |= {
+        "mirror": trial.embeddings.mirror,
+        "engine": trial.embeddings.model.engine,
+        "features": machine()["features"],
+    }
+    if change := degradation(split):
+        return facts | {"simulated": True} | verification(trial, change)
+    if split == "distance":
+        return facts | by_distance(trial, goal or Goal({}))
+    if split:
+        return facts | {"angle": by_angle, "identify": identification}[split](trial)
+    return facts | (pose_map if suite.name == "pose" else verification if suite.templates is None else templates)(trial)

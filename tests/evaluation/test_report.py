@@ -1,0 +1,106 @@
+import copy
+import csv
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from facelet.commands.evaluate import EvaluateOptions, run_evaluate
+from facelet.evaluation.formats import Table, latex, markdown
+from facelet.evaluation.plots import pareto_front
+from facelet.evaluation.table import accuracy_table, paired_test
+from helpers import ROOT, write_files
+
+NASTY = r"=1+<script>alert(1)</script> $\input{x}$ | 50%_#&"
+
+
+@pytest.fixture(scope="module")
+def results(exported, tmp_path_factory):
+    models, suites = (
+        [str(exported / "tiny.int8.onnx"), "eigenfaces"],
+        ["synthetic", "synthetic@dark", "synthetic@distance", "synthetic@identify"],
+    )
+    return run_evaluate(
+        EvaluateOptions(models, suites, str(tmp_path_factory.mktemp("results")), probes=40, seconds=0.02)
+    )
+
+
+def stored(results):
+    write_files(Path("results"), {f"{number}.json": json.dumps(result) for number, result in enumerate(results)})
+
+
+def test_splits_get_harder_and_a_baseline_gets_a_fitted_threshold(results):
+    ours, baseline = (result["suites"] for result in results)
+    assert ours["synthetic"]["accuracy"] > ours["synthetic@dark"]["accuracy"] and baseline["synthetic"]["accuracy"] > 60
+    assert [each["synthetic@distance"]["threshold"]["from"] for each in (ours, baseline)] == [
+        "the file",
+        "other synthetic people",
+    ]
+    galleries = ours["synthetic@identify"]["galleries"]
+    assert (
+        galleries["2"]["rank1"] > galleries["100"]["rank1"]
+        and galleries["2"]["strangers_accepted"] < galleries["100"]["strangers_accepted"]
+    )
+
+
+def test_a_name_stays_text_in_every_format(results, facelet):
+    renamed = copy.deepcopy(results)
+    renamed[0]["model"] |= {"name": NASTY, "synthetic": False}
+    stored(renamed)
+    facelet("table")
+    page = Path("report/report.html").read_text()
+    assert (
+        "<script" not in page
+        and "&lt;script&gt;" in page
+        and "http" not in page.replace("http-equiv", "").split("base64")[0]
+    )
+    assert page.count("data:image/png") == 3 and "image/jpeg" not in page
+    with open("report/accuracy_and_latency.csv") as file:
+        row = next(csv.DictReader(file))
+    assert row["Model"] == f"'{NASTY}" and float(row["Synthetic pairs"]) == pytest.approx(
+        results[0]["suites"]["synthetic"]["accuracy"], abs=0.01
+    )
+    assert (
+        r"\$\textbackslash{}input\{x\}\$ \textbar{} 50\%\_\#\&" in Path("report/accuracy_and_latency.tex").read_text()
+    )
+    assert markdown(Table("", ["a"], [["x|<b>[y](z)\n_i_ a_b"]])).splitlines()[2] == r"| x\|\<b\>\[y\](z) \_i\_ a_b |"
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_latex_compiles(results):
+    tables = latex(accuracy_table(results)) + latex(Table("", ["[a]"], [[NASTY], ["[b]"], ["*c"]]))
+    Path("page.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{tables}\end{{document}}"
+    )
+    assert (
+        subprocess.run(["pdflatex", "-halt-on-error", "-no-shell-escape", "page.tex"], capture_output=True).returncode
+        == 0
+    )
+
+
+def test_photos_come_only_on_request(results, facelet):
+    stored(results)
+    printed = facelet("table", "worst=synthetic@dark", "against=eigenfaces")
+    assert Path("report/report.html").read_text().count("data:image/jpeg") == 24 and "Paired tests" in printed
+    assert "image/jpeg" not in (ROOT / "eval/report.html").read_text()
+
+
+def test_other_devices_and_other_images_get_their_own_columns(results):
+    first, second = copy.deepcopy(results)
+    second["latency"] = {"Board, 1 thread": {"median_ms": 7.0}}
+    second["suites"]["synthetic"]["images_sha256"] = "other"
+    table = accuracy_table([first, second])
+    for start in ("ms, ", "Synthetic pairs (data"):
+        columns = [place for place, title in enumerate(table.header) if title.startswith(start)]
+        assert [[bool(row[place]) for place in columns] for row in table.rows] == [[True, False], [False, True]]
+
+
+def test_the_paired_test_is_the_exact_binomial():
+    assert paired_test({"wrong_pairs": "0 1 2 3 4 5 6 9"}, {"wrong_pairs": "8 9"}) == (7, 1, pytest.approx(2 * 9 / 256))
+    assert paired_test({"wrong_pairs": ""}, {"wrong_pairs": ""}) == (0, 0, 1)
+
+
+def test_the_pareto_front():
+    assert pareto_front([(2, 90), (1, 91), (3, 95), (3, 94), (4, 95), (0.5, 80)]) == [(0.5, 80), (1, 91), (3, 95)]
