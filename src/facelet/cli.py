@@ -16,6 +16,12 @@ COMMANDS = {
     "evaluate": "Score a model on a suite, with its latency",
     "validate": "Run an exported file on a target device",
     "table": "Turn result files into tables",
+    "enrol": "Add a person to a gallery",
+    "identify": "Name the faces in photos",
+    "verify": "Say whether two photos show one person",
+    "gallery": "List, remove, export or import people",
+    "watch": "Follow and name faces in a video or camera",
+    "serve": "Identify, verify and enrol over HTTP",
     "bench": "Time facelet beside plain baselines",
 }
 

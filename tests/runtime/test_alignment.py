@@ -68,6 +68,15 @@ def test_a_portrait_is_found_at_any_size(portrait, side):
         assert np.abs(face.landmarks * 250 / side - truth.landmarks).max() < 0.12 * truth.side
 
 
+@pytest.mark.parametrize("angle", [-35, -25, 20, 40])
+def test_a_tilted_head_gets_tilted_landmarks(portrait, angle):
+    image, detector, truth = portrait
+    turn = cv2.getRotationMatrix2D((125, 125), angle, 1)
+    tilted = cv2.warpAffine(image, turn, (250, 250))
+    for face in (find_faces(detector, tilted)[0], find_subject(detector, tilted)[0]):
+        assert np.abs(face.landmarks - truth.turned(turn).landmarks).max() < 0.12 * truth.side
+
+
 def test_a_tight_crop_is_found(portrait):
     image, detector, truth = portrait
     left, top, width, height = truth.box.astype(int)

@@ -1,7 +1,7 @@
 """`facelet bench`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
 import typer
 
@@ -66,3 +66,27 @@ def evaluate(
     from facelet.bench.evaluate import bench_evaluate
 
     show(bench_evaluate(model, suite, scale), as_json)
+
+
+@app.command()
+def runtime(
+    videos: Annotated[list[Path], typer.Argument(help="Clips with people in them.")],
+    scale: Scale = 1.0,
+    as_json: AsJson = False,
+) -> None:
+    """Video, a large photo, embedding, matching, start-up and memory, beside the plain pipeline."""
+    from facelet.bench.runtime import bench_runtime
+
+    show(bench_runtime(videos, scale), as_json)
+
+
+@app.command()
+def detectors(
+    data: Annotated[Path, typer.Argument(help="Identity folders of unaligned photos.")],
+    as_json: AsJson = False,
+) -> None:
+    """Each detector's time, and the packaged model's accuracy after it."""
+    from facelet.bench.detectors import bench_detectors
+    from facelet.commands.recognition import DetectorName, open_detector
+
+    show(bench_detectors(data, list(get_args(DetectorName)), open_detector), as_json)

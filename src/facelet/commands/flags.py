@@ -24,14 +24,14 @@ def show(facts: dict[str, Any], as_json: bool) -> None:
         return
     width = max(map(len, facts))
     for name, value in facts.items():
-        lines = [_plain(item) for item in (value if isinstance(value, list) else [value])] or ["none"]
+        lines = [plain(item) for item in (value if isinstance(value, list) else [value])] or ["none"]
         print(f"{name.replace('_', ' '):<{width}}  " + ("\n" + " " * (width + 2)).join(lines), flush=True)
 
 
-def _plain(value: object) -> str:
+def plain(value: object) -> str:
     if isinstance(value, dict):
         return ", ".join(
-            f"{key}: {json.dumps(item) if isinstance(item, dict) else _plain(item)}" for key, item in value.items()
+            f"{key}: {json.dumps(item) if isinstance(item, dict) else plain(item)}" for key, item in value.items()
         )
-    text = ", ".join(map(_plain, value)) if isinstance(value, list | tuple) else str(value)
+    text = ", ".join(map(plain, value)) if isinstance(value, list | tuple) else str(value)
     return "".join(letter if letter.isprintable() else "?" for letter in text)  # a file name may hold escape codes

@@ -9,8 +9,7 @@ import numpy as np
 
 from facelet.data.pack import CROP_BYTES, as_crop
 from facelet.runtime.alignment import Points, align
-from facelet.runtime.detectors import YuNet, find_subject
-from facelet.runtime.detectors.search import look_closer
+from facelet.runtime.detectors import YuNet, find_subject, look_closer
 from facelet.runtime.errors import FaceletError, require
 from facelet.runtime.images import CROP, Pixels, decode_reduced, resize
 

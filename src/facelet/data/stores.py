@@ -14,9 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from facelet.runtime.errors import FaceletError, first_line, require
-from facelet.runtime.images import SUFFIXES
-
-MAX_FILE_BYTES = 512 * 2**20
+from facelet.runtime.images import MAX_FILE_BYTES, SUFFIXES
 
 
 def is_photo(name: str) -> bool:

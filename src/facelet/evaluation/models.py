@@ -22,6 +22,14 @@ class Preset:
     timm: str | None = None
     """The architecture, where the makers release PyTorch weights."""
 
+    def file(self) -> Path:
+        path = self.asset.path()
+        if self.timm and path.suffix != ".onnx":
+            from facelet.models.third_party import timm_as_onnx
+
+            return timm_as_onnx(self.timm, path)
+        return path
+
 
 _CENTRED = Preprocessing((127.5,), (127.5,))
 _INSIGHTFACE = "https://github.com/deepinsight/insightface (the buffalo model packs)"
@@ -89,13 +97,7 @@ def _file(path: Path, preprocessing: Preprocessing | None, threads: int) -> Mode
 
 
 def _preset(name: str, threads: int) -> Model:
-    preset = PRESETS[name]
-    path = preset.asset.path()
-    if preset.timm and path.suffix != ".onnx":
-        from facelet.models.third_party import timm_as_onnx
-
-        path = timm_as_onnx(preset.timm, path)
-    model = _file(path, preset.preprocessing, threads)
+    model = _file(PRESETS[name].file(), PRESETS[name].preprocessing, threads)
     return replace(model, facts=model.facts | {"name": name})
 
 

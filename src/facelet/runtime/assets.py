@@ -61,3 +61,11 @@ EDGEFACE_XS, EDGEFACE_XXS = (
         ("edgeface_xxs", ".onnx", "edgeface_xxs.pt"),
     )
 )
+BLAZEFACE_SHORT, BLAZEFACE_FULL = (
+    Asset(
+        f"blazeface_{name}.tflite",
+        f"https://github.com/google-ai-edge/mediapipe (face_detection_{name}.tflite serves as it is)",
+        others=(f"face_detection_{name}.tflite",),
+    )
+    for name in ("short_range", "full_range_sparse")
+)

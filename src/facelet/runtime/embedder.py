@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +10,14 @@ from numpy.typing import ArrayLike
 
 from facelet.runtime.engines import Floats, open_engine
 from facelet.runtime.errors import require
-from facelet.runtime.files import StrPath
+from facelet.runtime.files import StrPath, bundled, sha256
 from facelet.runtime.images import CROP, Pixels, shrink
 from facelet.runtime.metadata import Metadata, self_test_input
 
 # int8 kernels round a step apart from one CPU to the next, and that grows through the layers: on the zoo, to a
 # cosine of about 0.98 for this input. Wrong pixels or kernels are off by far more.
 SELF_TEST_COSINE = {"float": 0.9999, "int8": 0.9}
+PACKAGED = "facelet_s/facelet_s.int8.onnx"
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,14 @@ def unit(vectors: ArrayLike) -> Floats:
 class Embedder:
     """A TFLite or ONNX face embedder. Use one instance a thread.
 
+    With no path, it is the packaged model.
     A file that facelet exported describes itself and must pass its self-test. Any other needs `preprocessing`.
     """
 
-    def __init__(self, path: StrPath, *, threads: int = 1, preprocessing: Preprocessing | None = None) -> None:
-        self.path = Path(path)
+    def __init__(
+        self, path: StrPath | None = None, *, threads: int = 1, preprocessing: Preprocessing | None = None
+    ) -> None:
+        self.path = path = bundled("zoo") / PACKAGED if path is None else Path(path)
         self.engine = open_engine(self.path, threads)
         self.size = self.engine.size
         self.preprocessing = preprocessing
@@ -63,6 +67,11 @@ class Embedder:
         self.dimensions = len(output)
         if self.metadata:
             self._check_self_test(self.metadata, output)
+
+    @cached_property
+    def space(self) -> str:
+        """Embeddings can be compared only if this is equal. All files of one checkpoint share it."""
+        return self.metadata.weights if self.metadata else sha256(self.path)
 
     def embed(self, crops: ArrayLike) -> Floats:
         """Unit float32 rows for aligned uint8 NHWC RGB crops, at the model's size or at 112."""

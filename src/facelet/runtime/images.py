@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from facelet.runtime.errors import FaceletError, first_line, require
+from facelet.runtime.files import StrPath
 
 Pixels = NDArray[np.uint8]
 """RGB with the channel last."""
@@ -16,6 +18,7 @@ Pixels = NDArray[np.uint8]
 CROP = 112
 """Side of an aligned crop. Smaller models see this crop shrunk by area."""
 
+MAX_FILE_BYTES = 512 * 2**20
 MAX_PIXELS = 150_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "TIFF", "GIF")
 SUFFIXES = frozenset(
@@ -26,6 +29,14 @@ SUFFIXES = frozenset(
 def decode(encoded: bytes) -> Pixels:
     """An image file's bytes as upright 8-bit RGB."""
     return decode_reduced(encoded, None)[0]
+
+
+def read_image(path: StrPath) -> Pixels:
+    try:
+        require(Path(path).stat().st_size <= MAX_FILE_BYTES, f"over the limit of {MAX_FILE_BYTES >> 20} MiB a file")
+        return decode(Path(path).read_bytes())
+    except (OSError, FaceletError) as error:
+        raise FaceletError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def decode_reduced(encoded: bytes, least: int | None) -> tuple[Pixels, float]:

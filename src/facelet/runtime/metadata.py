@@ -51,14 +51,13 @@ class Metadata:
     """The raw output for `self_test_input`."""
 
     def threshold(self, far: float) -> float:
-        """The cosine that accepts a share `far` of strangers, between the rates that were fitted."""
-        rates = [each.far for each in self.thresholds]
-        require(rates, f"{self.name} has no thresholds: export it with held-out people (dev=PATH)")
-        require(
-            min(rates) <= far <= max(rates),
-            f"{self.name} has thresholds for rates from {min(rates):g} to {max(rates):g}, not {far:g}",
-        )
-        return float(np.interp(-np.log(far), -np.log(rates), [each.cosine for each in self.thresholds]))
+        """The cosine that accepts a share `far` of strangers. Below the fitted rates it is an extrapolation."""
+        require(self.thresholds, f"{self.name} has no thresholds: export it with held-out people (dev=PATH)")
+        require(0 < far < 1, f"a false-accept rate is between 0 and 1, not {far:g}")
+        decades, cosines = -np.log10([each.far for each in self.thresholds]), [each.cosine for each in self.thresholds]
+        beyond = max(0, -np.log10(far) - decades[-1])
+        slope = cosines[-1] - cosines[-2] if len(cosines) > 1 else (1 - cosines[-1]) / 4
+        return float(min(np.interp(-np.log10(far), decades, cosines) + slope * beyond, (1 + cosines[-1]) / 2))
 
     def to_json(self) -> str:
         template = [[round(value * self.size / CROP, 4) for value in point] for point in TEMPLATE]

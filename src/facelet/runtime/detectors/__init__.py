@@ -1,7 +1,8 @@
 """Face detectors behind one interface."""
 
-from facelet.runtime.detectors.base import Detector, Face
-from facelet.runtime.detectors.search import find_faces, find_subject
+from facelet.runtime.detectors.base import Detector, Face, overlap
+from facelet.runtime.detectors.blazeface import BlazeFace
+from facelet.runtime.detectors.search import find_faces, find_subject, look_closer, settled
 from facelet.runtime.detectors.yunet import YuNet
 
-__all__ = ["Detector", "Face", "YuNet", "find_faces", "find_subject"]
+__all__ = ["BlazeFace", "Detector", "Face", "YuNet", "find_faces", "find_subject", "look_closer", "overlap", "settled"]

@@ -1,5 +1,6 @@
 """What every face detector gives."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
@@ -26,13 +27,51 @@ class Face:
     def centre(self) -> Points:
         return self.box[:2] + self.box[2:] / 2
 
+    @property
+    def roll(self) -> float:
+        """Degrees, clockwise in the picture, from the line between the eyes and the mouth."""
+        right, down = self.landmarks[3:].mean(0) - self.landmarks[:2].mean(0)
+        return math.degrees(math.atan2(-right, down))
+
+    def turned(self, matrix: Points) -> "Face":
+        """This face after a 2x3 rotation and shift. Its box stays upright."""
+        points = np.c_[np.r_[self.centre[None], self.landmarks], np.ones(6)] @ matrix.T
+        return Face(np.r_[points[0] - self.box[2:] / 2, self.box[2:]], points[1:], self.score)
+
     def mapped(self, scale: Points | float, shift: Points | float = 0.0) -> "Face":
         """This face in a picture that is `scale` times as large, and then shifted."""
         box = np.r_[self.box[:2] * scale + shift, self.box[2:] * scale]
         return Face(box, (self.landmarks + 0.5) * scale - 0.5 + shift, self.score)
 
 
+def overlap(a: Face, b: Face) -> float:
+    """The intersection of two boxes, as a share of the smaller."""
+    sides = np.minimum(a.box[:2] + a.box[2:], b.box[:2] + b.box[2:]) - np.maximum(a.box[:2], b.box[:2])
+    return float(sides.clip(0).prod() / max(1e-9, min(a.side, b.side) ** 2))
+
+
+def merged(boxes: Points, points: Points, scores: Points) -> list[Face]:
+    """A detector fires several times on each face. The mean of those guesses is steadier than the best one."""
+    faces, left = [], np.argsort(-scores)
+    while len(left):
+        best, others = boxes[left[0]], boxes[left]
+        shared = (
+            (np.minimum(best[:2] + best[2:], others[:, :2] + others[:, 2:]) - np.maximum(best[:2], others[:, :2]))
+            .clip(0)
+            .prod(1)
+        )
+        same = shared >= 0.3 * (best[2:].prod() + others[:, 2:].prod(1) - shared)
+        same[0] = True
+        rows, left = left[same], left[~same]
+        weights = scores[rows] / scores[rows].sum()
+        faces.append(Face(weights @ boxes[rows], np.einsum("i,ijk", weights, points[rows]), float(scores[rows[0]])))
+    return faces
+
+
 class Detector(ABC):
+    sure_score = 0.0
+    """Below this score, a face may be tilted further than its landmarks say."""
+
     @abstractmethod
     def scan(self, image: Pixels) -> list[Face]:
         """One pass of the network over the image as it is."""

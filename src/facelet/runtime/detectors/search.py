@@ -1,36 +1,43 @@
 """Find faces of any size without running the detector over every pixel.
 
 A detector sees faces of about 10 to 300 pixels, and its cost grows with the area that it scans. So it scans
-reduced copies, and then looks again, more closely, at each face that was small there.
+reduced copies, and then looks again at each face that was too small or too large for good landmarks.
 """
 
 import math
 
+import cv2
 import numpy as np
 
-from facelet.runtime.detectors.base import Detector, Face
-from facelet.runtime.images import Pixels
+from facelet.runtime.detectors.base import Detector, Face, overlap
+from facelet.runtime.images import Pixels, resize
 
-_SHARP_SIDE = 44  # landmarks are as good as they get from this face size on
+# YuNet's landmarks are good on faces between these sizes, and measurably worse near 100 pixels.
+_SHARP_SIDE, _TOO_LARGE = 44, 80
 _CLOSE_SIDE = 64
 _TIGHT = 128, 32  # longest side and border, for a face that fills its picture
+_LEVEL, _TILT = 10, 30  # degrees
 _RIVAL = 0.75
 
 
-def overlap(a: Face, b: Face) -> float:
-    """The intersection of two boxes, as a share of the smaller."""
-    sides = np.minimum(a.box[:2] + a.box[2:], b.box[:2] + b.box[2:]) - np.maximum(a.box[:2], b.box[:2])
-    return float(sides.clip(0).prod() / max(1e-9, min(a.side, b.side) ** 2))
+def look_closer(detector: Detector, image: Pixels, face: Face, roll: float | None = None) -> Face | None:
+    """Detect again in a window around `face`, turned upright and at the size at which landmarks are best.
 
-
-def look_closer(detector: Detector, image: Pixels, face: Face) -> Face | None:
-    """Detect again in a window around `face`, at the size at which landmarks are best."""
-    left, top = np.maximum(0, face.centre - face.side).astype(int)
-    right, bottom = np.maximum(0, face.centre + face.side).astype(int)
-    window = image[top:bottom, left:right]
-    if not window.size:
+    `roll` is in degrees, and by default the face's own.
+    """
+    corner = np.maximum(0, face.centre - 1.3 * face.side).astype(int)
+    right, bottom = np.maximum(0, face.centre + 1.3 * face.side).astype(int)
+    part = image[corner[1] : bottom, corner[0] : right]
+    if not part.size or face.side < 1:
         return None
-    found = [each.mapped(1, np.array([left, top])) for each in detector.scan_at(window, _CLOSE_SIDE / face.side)]
+    size = np.array(part.shape[1::-1])
+    scaled = np.maximum(1, np.rint(size * _CLOSE_SIDE / face.side)).astype(int)
+    centre = (face.centre - corner) * scaled / size
+    turn = cv2.getRotationMatrix2D(tuple(centre), face.roll if roll is None else roll, 1)
+    turn[:, 2] += _CLOSE_SIDE - centre
+    window = cv2.warpAffine(resize(part, *scaled), turn, (2 * _CLOSE_SIDE, 2 * _CLOSE_SIDE))
+    back = np.asarray(cv2.invertAffineTransform(turn))
+    found = [each.turned(back).mapped(size / scaled, corner) for each in detector.scan(np.asarray(window))]
     return min(
         (each for each in found if overlap(each, face) > 0.4),
         key=lambda each: math.dist(each.centre, face.centre),
@@ -38,13 +45,24 @@ def look_closer(detector: Detector, image: Pixels, face: Face) -> Face | None:
     )
 
 
+def settled(detector: Detector, image: Pixels, face: Face, scale: float) -> Face:
+    """The best landmarks for a face that was detected at `scale`.
+
+    A detector gives a tilted head nearly upright landmarks, and a lower score. Crops made from those are worthless,
+    and even match other people's. So a doubtful face is looked at from several tilts.
+    """
+    if not (_SHARP_SIDE <= face.side * scale <= _TOO_LARGE and abs(face.roll) < _LEVEL):
+        face = look_closer(detector, image, face) or face
+    if face.score < detector.sure_score:
+        tries = (look_closer(detector, image, face, face.roll + tilt) for tilt in (-_TILT, _TILT))
+        best = max((face, *filter(None, tries)), key=lambda each: each.score)
+        face = face if best is face else look_closer(detector, image, best) or best
+    return face
+
+
 def _scan(detector: Detector, image: Pixels, longest: int, border: int = 0) -> tuple[list[Face], float]:
     scale = min(1.0, longest / max(1, *image.shape[:2]))
     return detector.scan_at(image, scale, border), scale
-
-
-def _sharpened(detector: Detector, image: Pixels, face: Face, scale: float) -> Face:
-    return (look_closer(detector, image, face) if face.side * scale < _SHARP_SIDE and scale < 1 else None) or face
 
 
 def find_faces(detector: Detector, image: Pixels, longest: int = 960) -> list[Face]:
@@ -57,7 +75,7 @@ def find_faces(detector: Detector, image: Pixels, longest: int = 960) -> list[Fa
             face for face in found if side == longest or face.side * scale >= _SHARP_SIDE or (scale == 1 and not border)
         ]
         faces += [
-            _sharpened(detector, image, face, scale)
+            settled(detector, image, face, scale)
             for face in found
             if all(overlap(face, known) < 0.5 for known in faces)
         ]
@@ -79,5 +97,5 @@ def find_subject(detector: Detector, image: Pixels) -> tuple[Face | None, bool]:
         found, scale = _scan(detector, image, side, border)
         if ranked := sorted(found, key=prominence, reverse=True):
             rivalled = len(ranked) > 1 and prominence(ranked[1]) > _RIVAL * prominence(ranked[0])
-            return _sharpened(detector, image, ranked[0], scale), rivalled
+            return settled(detector, image, ranked[0], scale), rivalled
     return None, False

@@ -1,0 +1,37 @@
+"""`facelet identify`."""
+
+import json
+from pathlib import Path
+
+import typer
+
+from facelet.commands.flags import AsJson, new_app, plain, runner
+from facelet.commands.recognition import GalleryPath, open_gallery, with_recognizer
+from facelet.runtime import FaceletError, Recognizer, read_image
+
+app = new_app()
+main = runner(app, "identify")
+
+
+@app.command()
+@with_recognizer
+def command(recognizer: Recognizer, images: list[Path], gallery: GalleryPath, as_json: AsJson = False) -> None:
+    """Name every face in each photo, largest first. An unreadable photo does not stop the others."""
+    errors = []
+    with open_gallery(gallery, recognizer.embedder) as people:
+        for path in images:
+            try:
+                image = read_image(path)
+            except FaceletError as error:
+                errors.append(str(error))
+                report = {"faces": [], "reason": str(error)}
+            else:
+                report = recognizer.report(image, people)
+            faces = [
+                f"{face['name'] or face['status']} ({face['reason'] or format(face['score'], '.2f')})"
+                for face in report["faces"]
+            ]
+            line = plain(f"{path}: {', '.join(faces) or str(report['reason']).removeprefix(f'{path}: ')}")
+            typer.echo(json.dumps({"image": str(path)} | report) if as_json else line)
+    if errors:
+        raise FaceletError(errors[0] + f" (and {len(errors) - 1} more)" * (len(errors) > 1))

@@ -1,0 +1,83 @@
+"""The flags that the runtime's commands share."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from facelet.runtime import Embedder, Gallery, Quality, Recognizer
+from facelet.runtime.detectors import BlazeFace, Detector, YuNet
+from facelet.runtime.errors import require
+from facelet.runtime.files import bundled
+
+GalleryPath = Annotated[Path, typer.Option("--gallery", help="The gallery file. Set FACELET_KEY to encrypt it.")]
+ModelPath = Annotated[
+    Path | None, typer.Option("--model", help="An exported file or a zoo name. By default the packaged model.")
+]
+DetectorName = Literal["yunet", "blazeface-short", "blazeface-full", "mtcnn"]
+
+
+def open_gallery(path: Path, embedder: Embedder | None = None, *, create: bool = False) -> Gallery:
+    """The key comes from the environment, because other users can read a command line."""
+    key = os.environ.get("FACELET_KEY")
+    require(key != "", "FACELET_KEY is set but empty")
+    return Gallery(path, embedder, key=key, create=create)
+
+
+def open_embedder(model: Path | None) -> Embedder:
+    named = model and bundled("zoo") / model.name / f"{model.name}.int8.onnx"
+    return Embedder(named if model and not model.exists() and named and named.exists() else model)
+
+
+def open_detector(name: str) -> Detector:
+    if name == "mtcnn":
+        from facelet.plugins.mtcnn import Mtcnn
+
+        return Mtcnn()
+    return YuNet() if name == "yunet" else BlazeFace(full_range=name == "blazeface-full")
+
+
+def _recognizer(
+    model: ModelPath = None,
+    detector: DetectorName = "yunet",
+    far: Annotated[
+        float, typer.Option(help="How often a stranger may be taken for anyone in the gallery.")
+    ] = Recognizer.far,
+    cosine: Annotated[float | None, typer.Option(help="A fixed least cosine, in place of --far.")] = None,
+    distance: Annotated[
+        float | None, typer.Option(min=0, max=2, help="The same, as a largest Euclidean distance.")
+    ] = None,
+    min_side: Annotated[float, typer.Option(help="Of a face, in pixels.")] = Quality.min_side,
+    min_brightness: float = Quality.min_brightness,
+    min_sharpness: float = Quality.min_sharpness,
+    turn: Annotated[tuple[float, float], typer.Option(help="Bounds of the nose-to-eye distance ratio.")] = (
+        Quality.min_turn,
+        Quality.max_turn,
+    ),
+) -> Recognizer:
+    require(cosine is None or distance is None, "give --cosine or --distance, not both")
+    quality, threshold = (
+        Quality(min_side, min_brightness, min_sharpness, *turn),
+        cosine if distance is None else 1 - distance**2 / 2,
+    )
+    embedder = open_embedder(model)
+    if embedder.metadata and embedder.metadata.synthetic:
+        typer.echo(f"{embedder.path} was made with synthetic faces, and is of no use on real ones", err=True)
+    return Recognizer(embedder, open_detector(detector), quality, far, threshold)
+
+
+def with_recognizer(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the flags of `_recognizer` in place of its first parameter."""
+    shared, (_, *own) = inspect.signature(_recognizer).parameters, inspect.signature(command).parameters.values()
+
+    @functools.wraps(command)
+    def wrapper(**flags: object) -> None:
+        command(_recognizer(**{name: flags.pop(name) for name in shared}), **flags)  # type: ignore[arg-type]
+
+    wrapper.__signature__ = inspect.Signature([*own, *shared.values()])  # type: ignore[attr-defined]
+    wrapper.__annotations__ = command.__annotations__ | _recognizer.__annotations__
+    return wrapper

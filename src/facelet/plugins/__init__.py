@@ -1,0 +1,1 @@
+"""Optional parts that need more than the runtime may import."""

@@ -1,0 +1,125 @@
+"""Choose which views of a person to keep."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from facelet.runtime.alignment import head_angles
+from facelet.runtime.engines import Floats
+from facelet.runtime.errors import FaceletError, require
+from facelet.runtime.gallery import Gallery, Person, clean_name
+from facelet.runtime.images import Pixels
+from facelet.runtime.recognizer import Recognizer, View
+
+ANGLES = ("front", "left", "right", "up", "down")
+MAX_VIEWS = 8
+"""Kept for each person. Every view also raises the threshold a little, so more would not help."""
+MAX_PICTURES = 2000
+
+_TURNED = 12.0  # degrees, as estimated from landmarks, which understate them
+_SAME_VIEW = 0.9
+
+
+@dataclass(frozen=True)
+class Enrolled:
+    name: str
+    views: int
+    """Now in the gallery, earlier ones included."""
+    missing: list[str]
+    dropped: dict[str, str]
+    """The reason for each picture that could not be used."""
+    resembles: str | None
+    """Someone else in the gallery whom these views match."""
+
+
+def angle_of(view: View) -> str:
+    """Left and right are the person's own."""
+    if view.face is None:
+        return "unknown"
+    yaw, pitch = head_angles(view.face.landmarks)
+    if max(abs(yaw), abs(pitch)) < _TURNED:
+        return "front"
+    return ("left" if yaw > 0 else "right") if abs(yaw) >= abs(pitch) else "up" if pitch > 0 else "down"
+
+
+def _agreeing(vectors: Floats, earlier: int, threshold: float) -> np.ndarray:
+    """Which views show the person: those that match the earlier ones, or else the views that most others match."""
+    matches = vectors @ vectors.T >= threshold
+    core = np.arange(len(vectors)) < earlier if earlier else matches[matches.sum(1).argmax()]
+    agreeing: np.ndarray = core | (vectors @ vectors[core].mean(0) >= threshold * np.linalg.norm(vectors[core].mean(0)))
+    return agreeing
+
+
+def _varied(vectors: Floats, angles: list[str]) -> list[int]:
+    """The most typical view at each angle, then those least like any chosen."""
+    typical = vectors @ vectors.mean(0)
+    chosen = [
+        max((i for i, own in enumerate(angles) if own == angle), key=typical.__getitem__)
+        for angle in dict.fromkeys(angles)
+    ]
+    while len(chosen) < MAX_VIEWS and (likeness := (vectors @ vectors[chosen].T).max(1)).min() < _SAME_VIEW:
+        chosen.append(int(likeness.argmin()))
+    return chosen
+
+
+def good_views(
+    recognizer: Recognizer, pictures: Iterable[tuple[str, Pixels]], which: int | None = None
+) -> tuple[dict[str, View], dict[str, str]]:
+    """The usable view in each labelled picture, and the reason for each other picture. It raises if none is usable."""
+    views, dropped = {}, {}
+    for count, (label, image) in enumerate(pictures):
+        require(count < MAX_PICTURES, f"over the limit of {MAX_PICTURES} pictures for one enrolment")
+        try:
+            view = recognizer.subject(image, which)
+            require(not view.problem, str(view.problem))
+            views[label] = view
+        except FaceletError as error:
+            dropped[label] = str(error)
+    label, reason = next(iter(dropped.items()), ("", "no pictures"))
+    require(
+        views,
+        f"{label}: {reason}" + f" (and none of the {len(dropped) - 1} other pictures can be used)" * (len(dropped) > 1),
+    )
+    return views, dropped
+
+
+def enrol(
+    recognizer: Recognizer,
+    gallery: Gallery,
+    name: str,
+    views: dict[str, View],
+    dropped: dict[str, str],
+    *,
+    replace: bool = False,
+) -> Enrolled:
+    """Add what `good_views` found to a person's views, or with `replace` start them afresh."""
+    name, new = clean_name(name), np.array([view.vector for view in views.values()])
+    with gallery.writing():
+        earlier = (None if replace else gallery.get(name)) or Person(name, new[:0], ())
+        vectors, known = np.r_[earlier.vectors, new], len(earlier.angles)
+        agreeing = _agreeing(vectors, known, recognizer.threshold())
+        require(
+            agreeing[known:].any(),
+            f"these pictures do not match the {name} who is enrolled: use another name, or replace",
+        )
+        require(known or 2 * agreeing.sum() > len(vectors), f"the pictures do not agree on who {name} is")
+        angles = [
+            angle
+            for angle, agrees in zip([*earlier.angles, *map(angle_of, views.values())], agreeing, strict=True)
+            if agrees
+        ]
+        chosen = _varied(vectors[agreeing], angles)
+        person = Person(name, vectors[agreeing][chosen], tuple(angles[i] for i in chosen))
+        owners, others = gallery.index()
+        scores = np.where(np.array(owners, object) == name, -1, (others @ person.vectors.T).max(1))
+        resembles = owners[scores.argmax()] if (scores >= recognizer.threshold(len(owners))).any() else None
+        gallery.put(person)
+    odd = {
+        label: "does not match the other pictures"
+        for label, agrees in zip(views, agreeing[known:], strict=True)
+        if not agrees
+    }
+    return Enrolled(
+        name, len(chosen), [angle for angle in ANGLES if angle not in person.angles], dropped | odd, resembles
+    )
