@@ -143,6 +143,10 @@ def test_fine_tuning_takes_the_backbone_and_makes_a_new_head(trained_run, tmp_pa
     assert float(metrics("run")[-1]["accuracy"]) > 0.6  # chance is a third
 
 
+def test_a_backbone_that_init_would_replace_is_refused(trained_run, facelet):
+    assert "brings its own backbone" in facelet.fails("train", *QUICK, f"init={trained_run}", "backbone.width=2")
+
+
 def test_a_time_budget_ends_on_time_across_a_slow_start_and_a_resume():
     now = [0.0]
     clock = Clock(None, 100, lambda: now[0])

@@ -58,7 +58,8 @@ def _timed(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
 def _video(recognizer: Recognizer, gallery: Gallery, path: Path) -> dict[str, Any]:
     """Decoding is left out of both sides."""
     plain, watcher = _plain_pipeline(), Watcher(recognizer, gallery)
-    ours, theirs, found, entered, first_seen = [], [], [], [], []
+    ours, theirs, found, entered = [], [], [], []
+    first_seen: list[float] = []
     for frame, now in Video(path):
         frame = resize(frame, 1280, 720)
         events, seconds = _timed(watcher.step, frame, now)

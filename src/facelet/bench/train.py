@@ -10,7 +10,7 @@ from typing import Any
 
 import joblib
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import Callback, Trainer
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 
@@ -87,7 +87,8 @@ class _Stopwatch(Callback):
         self.steps, self.start = steps, 0.0
         self.seconds: dict[str, float] = {}
 
-    def on_train_batch_end(self, trainer: Trainer, training: LightningModule, *_: Any, **__: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        training = trainer.lightning_module
         assert isinstance(training, Training)
         if training.clock.step == _WARMUP:
             self.start = _now()

@@ -124,7 +124,7 @@ def run_evaluate(options: EvaluateOptions) -> list[Result]:
         point = operating_point(embeddings, options.far, held_out if needed else None)
         require(point or not needed, f"{model.label} ships no threshold: give dev=PATH, identity folders to fit one on")
         for name, split in splits:
-            trial = Trial(embeddings, suites[name], point and point["cosine"], groups)
+            trial = Trial(embeddings, suites[name], point["cosine"] if point else None, groups)
             label = suites[name].name + f"@{split}" * bool(split) + "+mirror" * options.mirror
             scored[label] = score(trial, split, goal) | {"threshold": point}
         embeddings.save()

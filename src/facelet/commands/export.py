@@ -46,7 +46,7 @@ def _data_config(options: ExportOptions, weights: Path) -> Any:
     stored: Any = {"path": options.data}
     if options.data is None:
         require((weights.parent / "config.yaml").exists(), f"{options.checkpoint} names no data: give data=PATH")
-        stored = OmegaConf.load(weights.parent / "config.yaml").get("data", {})  # type: ignore[call-arg]
+        stored = OmegaConf.select(OmegaConf.load(weights.parent / "config.yaml"), "data", default={})
     elif not Path(options.data).exists() and (named := bundled("configs") / "data" / f"{options.data}.yaml").exists():
         stored = OmegaConf.load(named)
     config: Any = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(DataConfig), stored))

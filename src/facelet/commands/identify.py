@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import typer
 
@@ -24,7 +25,7 @@ def command(recognizer: Recognizer, images: list[Path], gallery: GalleryPath, as
                 image = read_image(path)
             except FaceletError as error:
                 errors.append(str(error))
-                report = {"faces": [], "reason": str(error)}
+                report: dict[str, Any] = {"faces": [], "reason": str(error)}
             else:
                 report = recognizer.report(image, people)
             faces = [

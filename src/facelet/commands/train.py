@@ -7,6 +7,7 @@ from typing import cast
 
 import hydra
 from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -53,7 +54,7 @@ def _quoted(argument: str) -> str:
 def compose(*overrides: str) -> TrainConfig:
     """The config that `facelet train` would run with these arguments."""
     try:
-        if hydra.core.global_hydra.GlobalHydra.instance().is_initialized():
+        if GlobalHydra.instance().is_initialized():
             return _typed(hydra.compose("train", list(map(_quoted, overrides))))
         with hydra.initialize_config_dir(str(bundled("configs")), version_base="1.3"):
             return _typed(hydra.compose("train", list(map(_quoted, overrides))))

@@ -1,5 +1,6 @@
 """What a dataset's side files say: real names, its own test split, LFW overlap and landmarks."""
 
+import os
 import re
 from array import array
 from collections.abc import Iterator
@@ -43,7 +44,12 @@ def beside(path: Path, pattern: re.Pattern[str]) -> list[Path]:
     folders = [root / name for root in roots for name in _META_FOLDERS] + [
         path.parent.parent / name for name in _META_FOLDERS[1:]
     ]
-    files = (file for folder in dict.fromkeys(folders) if folder.is_dir() for file in folder.iterdir())
+    files = (
+        file
+        for folder in dict.fromkeys(folders)
+        if os.path.isdir(folder) and os.access(folder, os.R_OK)
+        for file in folder.iterdir()
+    )
     return sorted(file for file in files if pattern.fullmatch(file.name) and not file.name.startswith("."))
 
 

@@ -33,7 +33,9 @@ def real_names(people: Iterable[str], names: dict[str, str]) -> dict[str, str]:
 def lfw_names() -> set[str] | None:
     """Everyone in LFW's pairs, if its list is at hand."""
     path = find_file(data_folder() / "lfw", "pairs.txt")
-    return path and {plain_name(person) for pair in lfw_pairs(Rows(path.read_bytes(), path)) for person in pair.people}
+    if path is None:
+        return None
+    return {plain_name(person) for pair in lfw_pairs(Rows(path.read_bytes(), path)) for person in pair.people}
 
 
 def shared_with_lfw(people: list[str], names: dict[str, str], listed: Iterable[str]) -> tuple[set[str], list[str]]:

@@ -148,10 +148,8 @@ class RecordIO(Source, Crops):
         for crop, row in zip(crops, rows, strict=True):
             try:
                 image = decode(self.read(row))
-                aligned = as_crop(image)
-                require(
-                    aligned is not None, f"its image is {image.shape[1]}x{image.shape[0]}, not an aligned 112x112 crop"
-                )
+                if (aligned := as_crop(image)) is None:
+                    raise FaceletError(f"its image is {image.shape[1]}x{image.shape[0]}, not an aligned 112x112 crop")
             except FaceletError as error:
                 raise self._fault(
                     self._keys[row], self._offsets[row], f"{error}. `facelet prepare` aligns or skips such records"
@@ -161,4 +159,4 @@ class RecordIO(Source, Crops):
 
 
 def _hashed(array: Indices) -> str:
-    return hashlib.sha256(np.ascontiguousarray(array)).hexdigest()
+    return hashlib.sha256(array.tobytes()).hexdigest()

@@ -24,7 +24,7 @@ def _sizes(files: list[bytes | str]) -> list[tuple[int, int] | str]:
 
     def size(content: bytes | str) -> tuple[int, int] | str:
         try:
-            return content if isinstance(content, str) else decode(content).shape[1::-1]  # type: ignore[return-value]
+            return content if isinstance(content, str) else decode(content).shape[1::-1]
         except FaceletError as error:
             return str(error)
 

@@ -76,7 +76,7 @@ def photographed(image: Pixels, scale: float) -> Pixels:
     """The picture at `scale` of its size, with a lens's blur and a sensor's noise. The noise is fixed for a picture."""
     size = tuple(max(1, round(side * scale)) for side in image.shape[1::-1])
     small = cv2.resize(image, size, interpolation=cv2.INTER_AREA).astype(np.float32)
-    return _sensed(cv2.GaussianBlur(small, (0, 0), _LENS_BLUR), zlib.crc32(image))
+    return _sensed(cv2.GaussianBlur(small, (0, 0), _LENS_BLUR), zlib.crc32(image.tobytes()))
 
 
 def at_pixels(crops: Pixels, pixels: int) -> Pixels:
@@ -88,4 +88,6 @@ def at_pixels(crops: Pixels, pixels: int) -> Pixels:
 
 def in_the_dark(crops: Pixels) -> Pixels:
     """An eighth of the brightness, and three times the noise."""
-    return np.stack([_sensed(crop.astype(np.float32) * _DARK_EXPOSURE, zlib.crc32(crop), _DARK_GAIN) for crop in crops])
+    return np.stack(
+        [_sensed(crop.astype(np.float32) * _DARK_EXPOSURE, zlib.crc32(crop.tobytes()), _DARK_GAIN) for crop in crops]
+    )

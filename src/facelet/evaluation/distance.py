@@ -99,7 +99,7 @@ def by_distance(trial: Trial, goal: Goal) -> dict[str, Any]:
         }
         for name, camera in goal.cameras.items()
     }
-    result = {
+    result: dict[str, Any] = {
         "simulated": True,
         "degraded": "photos, before detection" if detected else "aligned crops",
         "probes": len(rows),

@@ -107,9 +107,9 @@ class Scores:
         rounds = []
         for drawn in resampled_people(self.people):
             weights = np.where(first == second, drawn[first], drawn[first] * drawn[second])
-            cosine = self.highest[min(np.searchsorted(weights.cumsum(), allowed, side="right"), len(first) - 1)]
+            cosine = self.highest[min(int(np.searchsorted(weights.cumsum(), allowed, side="right")), len(first) - 1)]
             accepted = np.bincount(self.genuine_people, self.genuine > cosine, self.people)
-            rounds.append((cosine, accepted @ drawn / max(1, pairs @ drawn)))
+            rounds.append((cosine, accepted @ drawn / max(1, int(pairs @ drawn))))
         cosines, tars = np.array(rounds).T
         return cosines, tars
 
@@ -121,7 +121,7 @@ class Scores:
     def roc(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """FAR and TAR, as the threshold falls in steps of 1/4096."""
         genuine = np.bincount(_binned(self.genuine), minlength=_BINS)
-        far, tar = (np.r_[0, counts[::-1].cumsum()] / max(1, counts.sum()) for counts in (self.histogram, genuine))
+        far, tar = (np.r_[0, counts[::-1].cumsum()] / max(1, int(counts.sum())) for counts in (self.histogram, genuine))
         return far, tar
 
     def equal_error(self) -> float:

@@ -14,7 +14,7 @@ from facelet.evaluation.pose import by_angle, pose_map
 from facelet.evaluation.scoring import templates, verification
 from facelet.evaluation.suites import Suite
 from facelet.evaluation.trial import Trial
-from facelet.runtime.errors import require
+from facelet.runtime.errors import FaceletError, require
 from facelet.runtime.images import CROP, Pixels
 from facelet.runtime.probe import machine
 
@@ -49,8 +49,9 @@ def operating_point(
     if held_out is None or (suite := held_out()) is None:
         return None
     fitted = all_pairs(embeddings.of(suite.faces), suite.faces.labels).threshold(far)
-    require(fitted, f"{suite.name} has too few pairs to fit a threshold for far={far:g}")
-    return fitted and {"far": far, "cosine": round(fitted.cosine, 4), "from": suite.name}
+    if fitted is None:
+        raise FaceletError(f"{suite.name} has too few pairs to fit a threshold for far={far:g}")
+    return {"far": far, "cosine": round(fitted.cosine, 4), "from": suite.name}
 
 
 def score(trial: Trial, split: str = "", goal: Goal | None = None) -> dict[str, Any]:

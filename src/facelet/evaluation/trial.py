@@ -20,7 +20,7 @@ MAX_GROUPS = 200
 
 def percent(share: ArrayLike) -> Any:
     """A share, or the mean of flags, in percent. None if there are no flags."""
-    return round(100 * float(np.mean(share)), 3) if np.size(share) else None
+    return round(100 * float(np.asarray(share).mean()), 3) if np.size(share) else None
 
 
 def read_groups(path: Path) -> dict[str, str]:

@@ -90,7 +90,7 @@ class _Reader:
         unsupported = FaceletError(f"{label} cannot be exported. Supported: {SUPPORTED}")
         if not tensors:
             raise unsupported
-        x, shape = tensors[0], (*node.meta["tensor_meta"].shape[1:], 1, 1)[:3]
+        x, shape = tensors[0], cast(tuple[int, int, int], (*node.meta["tensor_meta"].shape[1:], 1, 1)[:3])
         channels, height, width = self.graph.shape(x.name)
         if any(op.name == name for op in self.graph.ops) or name == INPUT:
             name = f"{name}_{len(self.graph.ops)}"
@@ -113,7 +113,7 @@ class _Reader:
         if kind in _NO_OPS or (kind in _RESHAPES and shape[1:] == (1, 1) and not any(x.pads)):
             return x
         if kind in (F.pad, nn.ZeroPad2d) and node.kwargs.get("mode", "constant") == "constant":
-            amounts = module.padding if module else node.kwargs.get("pad") or args[1]
+            amounts: Any = module.padding if module else node.kwargs.get("pad") or args[1]
             if len(amounts) == 4 and min(amounts) >= 0 and not node.kwargs.get("value") and len(args) < 3:
                 left, right, top, bottom = amounts
                 return replace(x, pads=_add(x.pads, (top, left, bottom, right)))

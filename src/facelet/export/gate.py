@@ -41,7 +41,7 @@ class Judge:
         }
 
     def measure(self, embeddings: Floats) -> dict[str, Any]:
-        found = self.cosines(embeddings) | {"thresholds": []}
+        found: dict[str, Any] = self.cosines(embeddings) | {"thresholds": []}
         if self.scores is None or self.labels is None:
             return found
         scores = all_pairs(embeddings, self.labels)

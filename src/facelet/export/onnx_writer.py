@@ -1,7 +1,6 @@
 """A graph as one ONNX file: float, or int8 in QDQ form."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from facelet import __version__
@@ -44,7 +43,7 @@ class _Writer:
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
 
-    def constant(self, value: ArrayLike) -> str:
+    def constant(self, value: object) -> str:
         self.constants.append(numpy_helper.from_array(np.asarray(value), f"c{len(self.constants)}"))
         return self.constants[-1].name
 

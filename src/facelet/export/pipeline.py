@@ -118,7 +118,12 @@ def export(
     else:
         quantized, findings = calibration.quantize(graph), {"calibration": calibration.description(), "files": {}}
     metadata = describe(trained, graph, findings["calibration"])
-    report = {"format": FORMAT, "name": trained.name, "synthetic": metadata.synthetic, "machine": machine()}
+    report: dict[str, Any] = {
+        "format": FORMAT,
+        "name": trained.name,
+        "synthetic": metadata.synthetic,
+        "machine": machine(),
+    }
     report |= {"calibration": findings["calibration"], "measured_now": not isinstance(calibration, Path)}
     report |= {"dead_channels": dead_channels(graph), "files": {}}
 

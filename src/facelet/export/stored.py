@@ -24,7 +24,7 @@ CALIBRATION = "calibration.npz"
 def dump_calibration(quantized: Quantized, weights: str, findings: dict[str, Any]) -> bytes:
     """Integer weights are stored as their difference from plain rounding, which compresses to about a bit each."""
     bases = quantized.bases
-    arrays = {"mixes": np.concatenate([mix.flatten() for _, mix in bases.mixes] or [np.empty(0, np.float32)])}
+    arrays = {"mixes": np.concatenate([mix.numpy().flatten() for _, mix in bases.mixes] or [np.empty(0, np.float32)])}
     arrays |= {f"shift/{name}": shift.numpy() for name, shift in bases.shifts.items()}
     for kind, integers in quantized.formats.items():
         convs = [(op, integers.convs[op.name]) for op in quantized.graph.convs]

@@ -46,7 +46,7 @@ def write_tflite(graph: Graph, integers: Integers | None, metadata: str) -> byte
     return bytes(builder.Output())
 
 
-class _Builder(flatbuffers.Builder):  # type: ignore[misc]
+class _Builder(flatbuffers.Builder):
     """Aligns buffers, and stores equal arrays once: per-channel zero points would be a tenth of a small file."""
 
     def __init__(self) -> None:

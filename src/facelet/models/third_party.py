@@ -54,7 +54,7 @@ def load_timm(architecture: str, path: Path, preprocessing: Preprocessing) -> nn
     state = read_safetensors(path)[0] if path.suffix == ".safetensors" else read_torch(path)
     try:
         state = _plain(state)
-        classifier = timm.create_model(architecture).pretrained_cfg["classifier"]
+        classifier = getattr(timm.get_pretrained_cfg(architecture), "classifier", None)
         outputs = len(state[f"{classifier}.weight"]) if f"{classifier}.weight" in state else 0
         network = timm.create_model(architecture, num_classes=outputs)
         network.load_state_dict(state)

@@ -107,7 +107,7 @@ class TrainConfig:
 
     def recipe(self) -> dict[str, Any]:
         """The settings that decide the result, by dotted name. A resumed run must have the same."""
-        flat = {}
+        flat: dict[str, Any] = {}
         for key, value in asdict(self).items():
             flat |= {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
         return {key: value for key, value in flat.items() if key != "out" and not key.startswith("trainer.")}

@@ -48,8 +48,8 @@ def on_every_rank(options: TrainerConfig, work: Callable[..., None], *arguments:
     try:
         torch.multiprocessing.spawn(
             _rank, (options.devices, find_free_network_port(), errors, work, arguments), options.devices
-        )  # type: ignore[attr-defined,no-untyped-call]
-    except (torch.multiprocessing.ProcessExitedException, torch.multiprocessing.ProcessRaisedException):  # type: ignore[attr-defined]
+        )
+    except (torch.multiprocessing.ProcessExitedException, torch.multiprocessing.ProcessRaisedException):
         if errors.empty():
             raise
         raise FaceletError(errors.get()) from None

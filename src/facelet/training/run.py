@@ -74,9 +74,7 @@ def _run(config: TrainConfig, companions: Sequence[TrainConfig], callbacks: Sequ
     resumed = folder.resume(students, clock, faces)
 
     yaw = np.nan_to_num(angles(faces)[:, 0]) if config.turned else np.zeros(len(faces), np.float32)
-    size = max(
-        [student.size for student in students] + [teacher.size] * online if teacher else [s.size for s in students]
-    )
+    size = max(each.size for each in (*students, *([teacher] if teacher and online else ())))
     batches = Batches(faces, size, _sampler(students, faces, yaw, trainer), yaw, cache)
     training = Training(students, batches, teacher if online else None, clock)
     labelled = training.augment.unchanged(config.batch) > 1 and len(faces.people) > 1
@@ -98,17 +96,20 @@ def _run(config: TrainConfig, companions: Sequence[TrainConfig], callbacks: Sequ
         if trainer.is_global_zero:
             folder.write_config(students)
             state = "is finished" if clock.done else f"resumes at step {clock.step:,}" if resumed else "starts"
-            held_out = f"{len(dev.people):,} people held out" if dev else "too few people to hold any out"
-            kind = "synthetic images" if faces.synthetic else "images"
-            print(
-                f"{folder.path} {state}: {len(faces):,} {kind} of {len(faces.people):,} people, {held_out}",
-                file=sys.stderr,
-            )
+            print(f"{folder.path} {state}: {_counts(faces, dev)}", file=sys.stderr)
         if not clock.done:
             trainer.fit(training, batches.loader(clock.step, device, config.trainer.workers))
             require(clock.done, f"stopped at step {clock.step:,}: the same command resumes from the last save")
         elif trainer.is_global_zero and not folder.is_complete(students):
             monitor.save()
+
+
+def _counts(faces: Faces, dev: Faces | None) -> str:
+    parts = [f"{len(faces):,} {'synthetic ' * faces.synthetic}images of {len(faces.people):,} people"]
+    parts += [f"{len(dev.people):,} people held out" if dev else "too few people to hold any out"]
+    if left_out := faces.overlap.get("left_out"):
+        parts += [f"{left_out:,} left out for being in LFW or a test split (data.keep_overlap=true keeps them)"]
+    return ", ".join(parts)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """One model in training: its backbone, losses, optimizers and averaged weights."""
 
 import copy
+import dataclasses
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from facelet.data.faces import Faces
-from facelet.models.backbones import BACKBONES, build_backbone
+from facelet.models.backbones import BACKBONES, BackboneConfig, build_backbone
 from facelet.models.heads import HEADS, Classifier, Loss, directions
 from facelet.models.imagenet import load_imagenet
 from facelet.models.inference import raw_embeddings
@@ -27,6 +28,11 @@ class Student(nn.Module):
         self.config, self.name = config, config.label
         if config.init:
             start = load_trained(config.init, custom=config.backbone.name)
+            asked = dataclasses.replace(config.backbone, pretrained=None)
+            require(
+                asked in (BackboneConfig(), start.config) and config.size in (TrainConfig.size, start.size),
+                f"init={config.init} brings its own backbone and size ({start.config.name}, {start.size}): leave those out",
+            )
         else:
             start = Trained("", config.backbone, config.size, build_backbone(config.backbone, config.size), {})
             if config.backbone.pretrained:
@@ -85,7 +91,9 @@ class Student(nn.Module):
             f"the backbone gives {tuple(embeddings.shape)}, and backbone.embedding asks for {wanted}",
         )
         unit = directions(embeddings)
-        loss, stats = self.head(embeddings[: len(labels)], labels, self.ramp) if self.head else (unit.new_zeros(()), {})
+        loss, stats = (
+            self.head(embeddings[: len(labels)], labels, self.ramp) if self.head else Loss(unit.new_zeros(()), {})
+        )
         if self.projection:
             stats["teacher_cosine"] = (unit * self.projection(teacher)).sum(1).mean()
             loss = loss + (self.config.teacher.weight if self.head else 1) * (1 - stats["teacher_cosine"])

@@ -36,7 +36,7 @@ def look_closer(detector: Detector, image: Pixels, face: Face, roll: float | Non
     turn = cv2.getRotationMatrix2D(tuple(centre), face.roll if roll is None else roll, 1)
     turn[:, 2] += _CLOSE_SIDE - centre
     window = cv2.warpAffine(resize(part, *scaled), turn, (2 * _CLOSE_SIDE, 2 * _CLOSE_SIDE))
-    back = np.asarray(cv2.invertAffineTransform(turn))
+    back = np.asarray(cv2.invertAffineTransform(turn), np.float64)
     found = [each.turned(back).mapped(size / scaled, corner) for each in detector.scan(np.asarray(window))]
     return min(
         (each for each in found if overlap(each, face) > 0.4),
