@@ -4,11 +4,14 @@ import hashlib
 import http.server
 import json
 import os
+import subprocess
+import sys
 import threading
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from PIL import Image
 
 from facelet.data.datasets import open_faces
@@ -61,6 +64,21 @@ def test_a_killed_job_resumes_to_the_same_pack(photos, tmp_path):
     assert read[0] > 0 or os.cpu_count() > 6  # with many cores, every chunk was still in flight
     assert resumed.fingerprint == prepare(open_source(photos), tmp_path / "whole").fingerprint
     assert (tmp_path / "pack/crops.bin").read_bytes() == (tmp_path / "whole/crops.bin").read_bytes()
+
+
+def test_a_kill_leaves_no_worker_holding_the_lock(tmp_path):
+    photos = write_files(tmp_path / "photos", people_files(pictures=70))
+    program = """
+import os, signal
+from facelet.cli import run
+from facelet.data.prepare import _Job
+note = _Job._note
+_Job._note = lambda job, entry: os.kill(os.getpid(), signal.SIGKILL) if job.lengths else note(job, entry)
+run("prepare")
+"""
+    assert subprocess.run([sys.executable, "-c", program, photos, "--out", "pack"]).returncode == -9
+    FileLock(".pack.lock").acquire(timeout=20).lock.release()
+    assert len(prepare(open_source(photos), tmp_path / "pack")) == 210
 
 
 def test_skipped_files_are_listed_with_reasons_as_text(photos, facelet):

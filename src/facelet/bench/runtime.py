@@ -37,7 +37,7 @@ def _plain_pipeline() -> Callable[[np.ndarray], list[Face]]:
     """It takes BGR pictures, as OpenCV reads them."""
     peer = PRESETS["edgeface_xxs"]
     embedder = Embedder(peer.file(), preprocessing=peer.preprocessing)
-    detector = cv2.FaceDetectorYN.create(str(YUNET.path()), "", (32, 32), 0.9)
+    detector = cv2.FaceDetectorYN.create(str(YUNET.path()), "", (32, 32), 0.7)
 
     def run(image: np.ndarray) -> list[Face]:
         detector.setInputSize(image.shape[1::-1])

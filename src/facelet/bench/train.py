@@ -128,7 +128,7 @@ def bench_train(data: Path | None, scale: float) -> dict[str, Any]:
             size=size,
             batch=batch,
             data=DataConfig(path=str(photos), held_out=0),
-            trainer=TrainerConfig(compile=True, checks=1),  # as in any run of real length
+            trainer=TrainerConfig(compile=gpu, checks=1),  # as in any run of real length
         )
         steps = max(2, round(steps * min(1, scale)))
         ours, baseline = _alone(_ours, config, steps), _alone(_baseline, config, steps)

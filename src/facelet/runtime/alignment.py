@@ -21,13 +21,14 @@ def similarity(landmarks: ArrayLike, template: Points = _TEMPLATE) -> Points:
     points = np.asarray(landmarks, np.float64)
     require(points.shape == template.shape, f"landmarks must have shape {template.shape}, not {points.shape}")
     source, target = points @ (1, 1j), template @ (1, 1j)  # a similarity is a complex multiplication
-    centred = source - source.mean()
+    middle, target_middle = source.sum() / len(source), target.sum() / len(target)
+    centred, wanted = source - middle, target - target_middle
     spread = np.vdot(centred, centred).real
     require(np.isfinite(spread) and spread > 1, "the landmarks are not finite, or lie on one point")
-    turn = np.vdot(centred, target) / spread
-    fitted = abs(turn) ** 2 * spread / np.var(target) / len(target)
+    turn = np.vdot(centred, wanted) / spread
+    fitted = abs(turn) ** 2 * spread / np.vdot(wanted, wanted).real
     require(fitted > 0.5, "the landmarks do not have the shape of a face")
-    shift = target.mean() - turn * source.mean()
+    shift = target_middle - turn * middle
     return np.array([[turn.real, -turn.imag, shift.real], [turn.imag, turn.real, shift.imag]])
 
 

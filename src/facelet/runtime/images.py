@@ -25,6 +25,8 @@ SUFFIXES = frozenset(
     [".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".pgm", ".ppm", ".pnm", ".tif", ".tiff", ".gif"]
 )
 
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL")  # MAX_PIXELS is checked here
+
 
 def decode(encoded: bytes) -> Pixels:
     """An image file's bytes as upright 8-bit RGB."""
@@ -45,8 +47,7 @@ def decode_reduced(encoded: bytes, least: int | None) -> tuple[Pixels, float]:
     The shorter side stays at or above `least`. The second value is the factor back to the full size.
     """
     try:
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            image: Image.Image = Image.open(io.BytesIO(encoded), formats=FORMATS)
+        image: Image.Image = Image.open(io.BytesIO(encoded), formats=FORMATS)
         require(
             image.width * image.height <= MAX_PIXELS,
             f"{image.width}x{image.height} is over the limit of {MAX_PIXELS // 10**6} megapixels",

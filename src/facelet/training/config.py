@@ -31,7 +31,7 @@ class TrainerConfig:
     workers: int | None = None
     """Processes that read and decode batches. By default none for a decoded pack on a CPU."""
     compile: bool | None = None
-    """`torch.compile`. By default on for runs long enough to repay it."""
+    """`torch.compile`. By default on for GPU runs long enough to repay it."""
     graphs: bool = True
     """Replay each step as a CUDA graph, when there is one GPU."""
     clock: str = "wall"

@@ -33,8 +33,8 @@ from facelet.training.monitor import Monitor
 from facelet.training.student import Student
 from facelet.training.teacher import Teacher
 
-# A run repays compilation from about this many images or minutes, by device.
-_COMPILE_FROM = {"cpu": (300_000, 20), "cuda": (5_000_000, 4)}
+# A run on a GPU repays compilation from about this many images and minutes. On a CPU it only slows the step.
+_COMPILE_IMAGES, _COMPILE_MINUTES = 5_000_000, 4
 
 
 def train(config: TrainConfig, companions: Sequence[TrainConfig] = (), callbacks: Sequence[Callback] = ()) -> Path:
@@ -151,9 +151,8 @@ def _sampler(students: list[Student], faces: Faces, yaw: Floats, trainer: Traine
 def _compiles(config: TrainConfig, clock: Clock, device: torch.device) -> bool:
     if config.trainer.compile is not None:
         return config.trainer.compile
-    images, minutes = _COMPILE_FROM[device.type]
-    compiler = shutil.which(os.environ.get("CXX", "g++"))
-    return bool(compiler) and clock.steps * config.batch >= images and clock.seconds >= 60 * minutes
+    long = clock.steps * config.batch >= _COMPILE_IMAGES and clock.seconds >= 60 * _COMPILE_MINUTES
+    return long and device.type == "cuda" and bool(shutil.which(os.environ.get("CC", "gcc")))  # Triton needs one
 
 
 def _provenance(config: TrainConfig, faces: Faces, device: torch.device, world: int) -> dict[str, Any]:

@@ -31,7 +31,7 @@ class Student(nn.Module):
             asked = dataclasses.replace(config.backbone, pretrained=None)
             require(
                 asked in (BackboneConfig(), start.config) and config.size in (TrainConfig.size, start.size),
-                f"init={config.init} brings its own backbone and size ({start.config.name}, {start.size}): leave those out",
+                f"init={config.init} brings its own backbone and size: leave those out",
             )
         else:
             start = Trained("", config.backbone, config.size, build_backbone(config.backbone, config.size), {})

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from facelet.runtime.alignment import Points
-from facelet.runtime.errors import require
+from facelet.runtime.errors import FaceletError
 from facelet.runtime.images import Pixels, resize
 
 
@@ -21,7 +21,7 @@ class Face:
 
     @property
     def side(self) -> float:
-        return float(np.sqrt(self.box[2] * self.box[3]))
+        return math.sqrt(max(0, self.box[2] * self.box[3]))
 
     @property
     def centre(self) -> Points:
@@ -30,7 +30,7 @@ class Face:
     @property
     def roll(self) -> float:
         """Degrees, clockwise in the picture, from the line between the eyes and the mouth."""
-        right, down = self.landmarks[3:].mean(0) - self.landmarks[:2].mean(0)
+        right, down = (-1, -1, 0, 1, 1) @ self.landmarks
         return math.degrees(math.atan2(-right, down))
 
     def turned(self, matrix: Points) -> "Face":
@@ -40,7 +40,7 @@ class Face:
 
     def mapped(self, scale: Points | float, shift: Points | float = 0.0) -> "Face":
         """This face in a picture that is `scale` times as large, and then shifted."""
-        box = np.r_[self.box[:2] * scale + shift, self.box[2:] * scale]
+        box = np.concatenate([self.box[:2] * scale + shift, self.box[2:] * scale])
         return Face(box, (self.landmarks + 0.5) * scale - 0.5 + shift, self.score)
 
 
@@ -78,10 +78,10 @@ class Detector(ABC):
 
     def scan_at(self, image: Pixels, scale: float, border: int = 0) -> list[Face]:
         """One pass over a resized copy with a black border. Faces come back in the image's own coordinates."""
-        require(
-            image.dtype == np.uint8 and image.ndim == 3 and image.shape[2] == 3 and image.size,
-            f"an image must be uint8 RGB of shape (height, width, 3), not {image.dtype} {image.shape}",
-        )
+        if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
+            raise FaceletError(
+                f"an image must be uint8 RGB of shape (height, width, 3), not {image.dtype} {image.shape}"
+            )
         size = np.array(image.shape[1::-1])
         width, height = np.maximum(1, np.rint(size * scale)).astype(int)
         small = resize(image, width, height)

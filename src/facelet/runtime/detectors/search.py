@@ -17,6 +17,7 @@ _SHARP_SIDE, _TOO_LARGE = 44, 80
 _CLOSE_SIDE = 64
 _TIGHT = 128, 32  # longest side and border, for a face that fills its picture
 _LEVEL, _TILT = 10, 30  # degrees
+_SMALL_PHOTO, _MIDDLE = 400, 96
 _RIVAL = 0.75
 
 
@@ -84,6 +85,17 @@ def find_faces(detector: Detector, image: Pixels, longest: int = 960) -> list[Fa
     return sorted(faces, key=lambda face: -face.side)
 
 
+def _in_the_middle(detector: Detector, image: Pixels) -> Face | None:
+    """The usual case in a dataset, at half the cost: one large face, alone in the middle three quarters."""
+    margin = np.array(image.shape[1::-1]) // 8
+    middle = image[margin[1] : image.shape[0] - margin[1], margin[0] : image.shape[1] - margin[0]]
+    found, scale = _scan(detector, middle, _MIDDLE)
+    if len(found) != 1 or found[0].side * scale < _SHARP_SIDE:
+        return None
+    whole = (found[0].box[:2] >= 0).all() and (found[0].box[:2] + found[0].box[2:] <= middle.shape[1::-1]).all()
+    return settled(detector, image, found[0].mapped(1, margin), scale) if whole else None
+
+
 def find_subject(detector: Detector, image: Pixels) -> tuple[Face | None, bool]:
     """The largest and most central face, and whether another comes close enough to make that a guess."""
     size = np.array(image.shape[1::-1])
@@ -91,8 +103,10 @@ def find_subject(detector: Detector, image: Pixels) -> tuple[Face | None, bool]:
     def prominence(face: Face) -> float:
         return face.side * math.exp(-((math.hypot(*(face.centre / size - 0.5)) / 0.4) ** 2))
 
+    if size.max() <= _SMALL_PHOTO and (face := _in_the_middle(detector, image)):
+        return face, False
     # On a large photo a finer first pass costs little beside the decoding.
-    passes = ((128, 0), _TIGHT, (320, 0), (960, 0)) if size.max() <= 400 else ((320, 0), _TIGHT, (960, 0))
+    passes = ((128, 0), _TIGHT, (320, 0), (960, 0)) if size.max() <= _SMALL_PHOTO else ((320, 0), _TIGHT, (960, 0))
     for side, border in passes:
         found, scale = _scan(detector, image, side, border)
         if ranked := sorted(found, key=prominence, reverse=True):

@@ -13,9 +13,8 @@ class YuNet(Detector):
 
     def __init__(self, min_score: float = 0.7) -> None:
         # OpenCV 5 warns about a backend choice that its own wrapper makes.
-        level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
+        cv2.utils.logging.setLogLevel(min(cv2.utils.logging.getLogLevel(), cv2.utils.logging.LOG_LEVEL_ERROR))
         self._network = cv2.FaceDetectorYN.create(str(YUNET.path()), "", (32, 32), min_score, 1.0)
-        cv2.utils.logging.setLogLevel(level)
 
     def scan(self, image: Pixels) -> list[Face]:
         self._network.setInputSize(image.shape[1::-1])
