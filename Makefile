@@ -29,6 +29,7 @@ arm: build/arm64/proc/cpuinfo
 	$(BIN)/facelet validate model=$(call list,$(ZOO)) target=qemu $(if $(OUT),out=$(OUT))
 
 # Measures eval/results/ again from the zoo, then rewrites the tables. Needs the data and peers of docs/data.md.
+# BOARD="host=pi@board" adds the ssh target.
 reproduce: .venv/installed
 	for name in $(ZOO); do $(BIN)/facelet export checkpoint=zoo/$$name out=build/exports/$$name || exit; done
 	rm -rf build/results
@@ -38,6 +39,7 @@ reproduce: .venv/installed
 		suite=lfw seconds=0 out=build/results
 	for target in local tflite-micro ethos-u; do \
 		$(BIN)/facelet validate model=$(call list,$(ZOO)) target=$$target out=build/results || exit; done
+	$(if $(BOARD),$(BIN)/facelet validate model=$(call list,$(ZOO)) target=ssh $(BOARD) out=build/results)
 	$(MAKE) arm OUT=build/results
 	$(BIN)/facelet evaluate model=$(call list,$(addprefix build/exports/,$(ZOO))),$(PEERS) suite= out=build/results
 	rm -rf eval/results && mv build/results eval/results
