@@ -143,6 +143,14 @@ def test_fine_tuning_takes_the_backbone_and_makes_a_new_head(trained_run, tmp_pa
     assert float(metrics("run")[-1]["accuracy"]) > 0.6  # chance is a third
 
 
+def test_fine_tuning_on_a_few_people_does_not_forget_the_others(trained_run, tmp_path):
+    photos = write_files(tmp_path / "photos", people_files(pictures=6))
+    recipe = [f"init={trained_run}", f"data.path={photos}", "steps=40", "batch=8", "trainer.checks=1"]
+    runs = [trained_run, train(compose(*recipe, "out=default")), train(compose(*recipe, "optim.anchor=0", "out=free"))]
+    start, default, free = (unit(raw_embeddings(load_trained(run).backbone, 56, drawn(20)[3:])) for run in runs)
+    assert (start * default).sum(1).mean() > 0.97 > (start * free).sum(1).mean()
+
+
 def test_a_backbone_that_init_would_replace_is_refused(trained_run, facelet):
     assert "brings its own backbone" in facelet.fails("train", *QUICK, f"init={trained_run}", "backbone.width=2")
 

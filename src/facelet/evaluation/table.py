@@ -232,7 +232,7 @@ def differences_table(results: Sequence[Result], against: Result | None = None) 
                 "Only it wrong": str(ours),
                 "Only the other": str(only_theirs),
             }
-            rows.append(row | {"p": f"{p:.2g}", "Differs": "yes" if p < 0.05 else "no"})
+            rows.append(row | {"p": f"{p:.2g}" if p >= 1e-6 else "under 1e-06", "Differs": "yes" if p < 0.05 else "no"})
     return Table.of(
         "Paired tests", rows, "McNemar's exact test at 5%, for each row alone. It takes pairs as independent."
     )

@@ -30,12 +30,16 @@ class OptimConfig:
     clip: float = 5.0
     fine_tune: float = 0.1
     """A run with `init` multiplies the learning rate by this."""
+    anchor: float = 100.0
+    """With `init` and no teacher, the weight of a loss that keeps embeddings near the starting model's. Its norms
+    are then frozen too. Without it, a few people make the model forget all others. Zero suits a large dataset."""
 
     def __post_init__(self) -> None:
         require(self.name in ("muon", "adamw", "sgd"), f"optim.name={self.name} is not one of muon, adamw, sgd")
         require(self.schedule in SCHEDULES, f"optim.schedule={self.schedule} is not one of {', '.join(SCHEDULES)}")
         for name in ("lr", "clip", "fine_tune"):
             require(0 < getattr(self, name) < math.inf, f"optim.{name} must be positive, not {getattr(self, name)}")
+        require(self.anchor >= 0, f"optim.anchor must not be negative, not {self.anchor}")
         for name in ("weight_decay", "warmup", "average"):
             require(0 <= getattr(self, name) < 1, f"optim.{name} must be from 0 to below 1, not {getattr(self, name)}")
 

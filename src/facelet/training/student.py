@@ -40,6 +40,9 @@ class Student(nn.Module):
         self.architecture, self.size, self.parent = start.config, start.size, start.training
         self.backbone = start.backbone.train()
         self.averaged = copy.deepcopy(self.backbone).requires_grad_(False)
+        self.anchor = None
+        if config.init and config.optim.anchor and not config.teacher.path:
+            self.anchor = copy.deepcopy(self.backbone.eval()).requires_grad_(False)
         head = HEADS.get(config.head.name)
         self.head = head(config.head, self.architecture.embedding, classes) if head else None
         self.projection: Projection | None = None
@@ -97,6 +100,9 @@ class Student(nn.Module):
         if self.projection:
             stats["teacher_cosine"] = (unit * self.projection(teacher)).sum(1).mean()
             loss = loss + (self.config.teacher.weight if self.head else 1) * (1 - stats["teacher_cosine"])
+        if self.anchor is not None:
+            stats["anchor_cosine"] = (unit * directions(self.anchor(at_size(pixels, self.size)))).sum(1).mean()
+            loss = loss + self.config.optim.anchor * (1 - stats["anchor_cosine"])
         stats |= {"loss": loss, "spread": (unit - unit.mean(0)).norm(dim=1).mean()}
         return Loss(loss, {name: value.detach() for name, value in stats.items()})
 
