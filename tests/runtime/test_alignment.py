@@ -6,12 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from facelet.data.poses import crop_angles
 from facelet.runtime import FaceletError
 from facelet.runtime.alignment import align, head_angles, similarity
 from facelet.runtime.detectors import YuNet, find_faces, find_subject
 from facelet.runtime.images import decode, resize
 from facelet.runtime.metadata import TEMPLATE
-from helpers import needs_detector, sample
+from helpers import needs_detector, real, sample
 
 POINTS = np.array(TEMPLATE)
 
@@ -43,13 +44,17 @@ def test_a_large_face_is_averaged_not_sampled(scale):
 
 
 def test_angles_follow_a_turned_model_of_the_head():
-    depth, turn = np.array([0, 0, 18, 0, 0]), np.radians(30)
-    assert head_angles(np.c_[POINTS[:, 0] * np.cos(turn) + depth * np.sin(turn), POINTS[:, 1]]) == pytest.approx(
-        (30, 0), abs=0.01
-    )
-    assert head_angles(np.c_[POINTS[:, 0], POINTS[:, 1] * np.cos(turn) - depth * np.sin(turn)]) == pytest.approx(
-        (0, 30), abs=0.01
-    )
+    nose, turn = np.array([0, 0, 1, 0, 0]), np.radians(30)
+    x, y, depth = POINTS[:, 0], POINTS[:, 1] + 3.5 * nose, 18 * nose
+    assert head_angles(np.c_[x * np.cos(turn) + depth * np.sin(turn), y]) == pytest.approx((30, 0), abs=0.01)
+    assert head_angles(np.c_[x, y * np.cos(turn) - depth * np.sin(turn)]) == pytest.approx((0, 30), abs=0.01)
+
+
+def test_the_median_real_face_is_level():
+    needs_detector()
+    archive = zipfile.ZipFile(real("FACELET_DATA", "celeba/dev.zip"))
+    angles = crop_angles(np.stack([decode(archive.read(name)) for name in archive.namelist()[3::12]]))
+    assert (np.abs(np.nanmedian(angles, 0)) < (6, 3)).all()
 
 
 @pytest.fixture

@@ -71,14 +71,14 @@ def test_enrolment_keeps_different_views_and_drops_strangers():
     recognizer, axes = Recognizer(detector=None), np.eye(192, dtype=np.float32)
     gallery = Gallery("people.db", recognizer.embedder, create=True)
 
-    def view(who, variation, nose=(0, 0)):
+    def view(who, variation, nose=(0, 3.5)):
         face = Face(np.zeros(4), POINTS + np.array([0, 0, 1, 0, 0])[:, None] * nose, 1)
         return View(face, 0.8 * axes[who] + 0.6 * axes[10 + variation], None)
 
     views = {
         "a": view(0, 0),
         "copy": view(0, 0),
-        "left": view(0, 1, (9, 0)),
+        "left": view(0, 1, (9, 3.5)),
         "up": view(0, 2, (0, -9)),
         "other": view(1, 3),
     }

@@ -12,8 +12,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from facelet.evaluation.camera import Camera
-from facelet.evaluation.results import Result
-from facelet.evaluation.table import having, naming, suite_title
+from facelet.evaluation.results import Result, having
+from facelet.evaluation.titles import naming, suite_title
 
 _MARKERS = "os^vD<>P"
 

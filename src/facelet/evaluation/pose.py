@@ -14,7 +14,7 @@ ENROLMENTS = {"frontal": [(0, 0)], "five views": [(0, 0), (0, -45), (0, 45), (-3
 """Pitch and yaw of each enrolled view."""
 
 _NAME = re.compile(r"personn?e?(\d\d)([12])\d\d([+-]\d+)([+-]\d+)\.\w+$", re.IGNORECASE)
-_BANDS = (0, 10, 20, 30, 90)
+_BANDS = {"yaw": (0, 10, 20, 30, 90), "pitch": (0, 4, 8, 90)}
 
 
 def pose_map(trial: Trial) -> dict[str, Any]:
@@ -69,9 +69,10 @@ def by_angle(trial: Trial) -> dict[str, Any]:
 
     def bands(chosen: np.ndarray) -> dict[str, Any]:
         found: dict[str, Any] = {"yaw": {}, "pitch": {}}
-        for (axis, name), (low, high) in itertools.product(enumerate(found), itertools.pairwise(_BANDS)):
-            band = scores[chosen & (turned[:, axis] >= low) & (turned[:, axis] < high)]
-            found[name][f"{low} to {high}"] = {"pairs": len(band), "tar": percent(band >= trial.cosine)}
+        for name, angle in zip(found, turned.T, strict=True):
+            for low, high in itertools.pairwise(_BANDS[name]):
+                band = scores[chosen & (angle >= low) & (angle < high)]
+                found[name][f"{low} to {high}"] = {"pairs": len(band), "tar": percent(band >= trial.cosine)}
         return found
 
     result = {"angles": "estimated from landmarks", "no_estimate": int(np.isnan(turned[:, 0]).sum())} | bands(

@@ -14,10 +14,11 @@ from PIL import Image
 
 from facelet.evaluation import plots
 from facelet.evaluation.formats import Table, as_csv, latex
-from facelet.evaluation.results import Result
+from facelet.evaluation.results import Result, having
 from facelet.evaluation.splits import degradation, split_name
 from facelet.evaluation.suites import Suite, open_suite
-from facelet.evaluation.table import all_tables, as_markdown, full_name, having, suite_title
+from facelet.evaluation.table import all_tables, as_markdown
+from facelet.evaluation.titles import full_name, suite_title
 from facelet.runtime.errors import require
 from facelet.runtime.files import write_atomic
 

@@ -1,6 +1,7 @@
 """Result files: one JSON for each model file, which `evaluate` and `validate` add to and `table` reads."""
 
 import json
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,3 +48,8 @@ def record(folder: Path, label: str, model: dict[str, Any], **sections: dict[str
         result[name] |= entries
     write_atomic(path, json.dumps(result, indent=1) + "\n")
     return result
+
+
+def having(results: Sequence[Result], key: str) -> Iterator[tuple[Result, str, dict[str, Any]]]:
+    """Each suite, of each result, that has a figure named `key`."""
+    return ((result, name, suite) for result in results for name, suite in result["suites"].items() if key in suite)

@@ -1,6 +1,5 @@
 """Results as tables."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,44 +8,16 @@ from scipy.stats import binomtest
 from facelet.evaluation.camera import Camera
 from facelet.evaluation.formats import Table, markdown, markdown_text
 from facelet.evaluation.pose import pitch_kept
-from facelet.evaluation.results import Result
+from facelet.evaluation.results import Result, having
+from facelet.evaluation.titles import full_name, naming, suite_title
 
 Row = dict[str, str]
 
-_TITLES = {"lfw": "LFW", "cfp_fp": "CFP-FP", "cfp_ff": "CFP-FF", "cplfw": "CPLFW", "calfw": "CALFW"}
-_TITLES |= {"synthetic": "Synthetic pairs", "pose": "Pointing'04", "vggface2_pose": "VGGFace2 poses"}
-_FORMATS = {"tflite": "TFLite", "onnx": "ONNX", "pytorch": "PyTorch", "numpy": "NumPy"}
 _AT_THRESHOLD = "Percent, at each model's threshold for the false-accept rate shown."
-
-
-def suite_title(name: str) -> str:
-    found = re.fullmatch(r"(.*?)(?:@(\w+))?(\+mirror)?", name, re.DOTALL)
-    assert found
-    base, split, mirror = found.groups("")
-    detail = f" at {split} px" if split.isdigit() else " in the dark (simulated)" if split == "dark" else ""
-    return _TITLES.get(base, base) + detail + " with mirror" * bool(mirror)
-
-
-def naming(model: dict[str, Any]) -> Row:
-    untrained = model.get("training", {}).get("trained") is False
-    mark = " (not trained)" if untrained else " (synthetic)" if model.get("synthetic") else ""
-    return {
-        "Model": model["name"] + mark,
-        "File": f"{model['precision']} {_FORMATS.get(model['format'], model['format'])}",
-    }
-
-
-def full_name(result: Result) -> str:
-    return ", ".join(naming(result["model"]).values())
 
 
 def _number(value: float | None, digits: int = 1) -> str:
     return "" if value is None else f"{value:,.{digits}f}"
-
-
-def having(results: Sequence[Result], key: str) -> Iterator[tuple[Result, str, dict[str, Any]]]:
-    """Each suite, of each result, that has a figure named `key`."""
-    return ((result, name, suite) for result in results for name, suite in result["suites"].items() if key in suite)
 
 
 def _headline(suite: dict[str, Any]) -> tuple[str, float]:
@@ -149,7 +120,7 @@ def angle_table(results: Sequence[Result]) -> Table:
     return Table.of(
         "TAR by angle",
         rows,
-        f"{_AT_THRESHOLD} Bands in degrees are estimated from landmarks, which understates large angles.",
+        f"{_AT_THRESHOLD} Bands in degrees are estimated from landmarks, which understates them.",
     )
 
 

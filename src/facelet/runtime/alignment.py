@@ -13,6 +13,7 @@ from facelet.runtime.metadata import TEMPLATE
 Points = NDArray[np.float64]
 
 _TEMPLATE = np.array(TEMPLATE)
+_LEVEL_NOSE = _TEMPLATE[2] + (0, 3.5)  # where YuNet puts it on the median face of CelebA
 _NOSE_DEPTH = 18.0  # template pixels in front of the eyes and mouth: about half the distance between the eyes
 
 
@@ -50,5 +51,5 @@ def head_angles(landmarks: ArrayLike) -> tuple[float, float]:
     """
     points, plane = np.asarray(landmarks, np.float64), [0, 1, 3, 4]
     points = np.c_[points - points.mean(0), np.ones(5)]
-    right, down = points[2] @ np.linalg.lstsq(points[plane], _TEMPLATE[plane])[0] - _TEMPLATE[2]
+    right, down = points[2] @ np.linalg.lstsq(points[plane], _TEMPLATE[plane])[0] - _LEVEL_NOSE
     return math.degrees(math.atan2(right, _NOSE_DEPTH)), math.degrees(math.atan2(-down, _NOSE_DEPTH))

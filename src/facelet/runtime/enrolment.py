@@ -17,7 +17,7 @@ MAX_VIEWS = 8
 """Kept for each person. Every view also raises the threshold a little, so more would not help."""
 MAX_PICTURES = 2000
 
-_TURNED = 12.0  # degrees, as estimated from landmarks, which understate them
+_TURNED = 14.0, 4.5  # degrees of yaw and pitch as estimated from landmarks, which understate pitch most
 _SAME_VIEW = 0.9
 
 
@@ -37,8 +37,8 @@ def angle_of(view: View) -> str:
     """Left and right are the person's own."""
     if view.face is None:
         return "unknown"
-    yaw, pitch = head_angles(view.face.landmarks)
-    if max(abs(yaw), abs(pitch)) < _TURNED:
+    yaw, pitch = np.divide(head_angles(view.face.landmarks), _TURNED)
+    if max(abs(yaw), abs(pitch)) < 1:
         return "front"
     return ("left" if yaw > 0 else "right") if abs(yaw) >= abs(pitch) else "up" if pitch > 0 else "down"
 

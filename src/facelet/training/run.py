@@ -77,11 +77,9 @@ def _run(config: TrainConfig, companions: Sequence[TrainConfig], callbacks: Sequ
     size = max(each.size for each in (*students, *([teacher] if teacher and online else ())))
     batches = Batches(faces, size, _sampler(students, faces, yaw, trainer), yaw, cache)
     training = Training(students, batches, teacher if online else None, clock)
-    labelled = training.augment.unchanged(config.batch) > 1 and len(faces.people) > 1
-    require(
-        labelled or not any(s.head for s in students),
-        "a head needs two or more people, and augment.mix and augment.reshape below 1",
-    )
+    if any(student.head for student in students):
+        require(len(faces.people) > 1, f"a head needs two or more people, and there are {_counts(faces, dev)}")
+        require(training.augment.unchanged(config.batch) > 1, "a head needs augment.mix and augment.reshape below 1")
     training.accelerate(
         device,
         compiled=_compiles(config, clock, device),
