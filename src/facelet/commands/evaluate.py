@@ -103,9 +103,9 @@ def run_evaluate(options: EvaluateOptions) -> list[Result]:
     goal = Goal({name: open_camera(name) for name in options.camera}, options.tar, options.metres, options.probes)
     groups = read_groups(Path(options.groups).expanduser()) if options.groups else {}
     splits = [split_name(name) for name in options.suite]
+    synthetic = set(dict(splits)) == {"synthetic"}
+    models = _models(options, synthetic)  # before the suites, which may take minutes to prepare
     suites = {name: open_suite(name, Path(options.images) if options.images else None) for name in dict(splits)}
-    synthetic = bool(suites) and all(suite.faces.synthetic for suite in suites.values())
-    models = _models(options, synthetic)
     needed = bool(groups) or any(needs_threshold(suites[name], split) for name, split in splits)
 
     @functools.cache
