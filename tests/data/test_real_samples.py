@@ -55,7 +55,7 @@ def test_our_crops_match_insightfaces(embed):
     cosines = (
         embed(faces.take(shared)) * embed(np.stack([decode(theirs.read(faces.key(index))) for index in shared]))
     ).sum(1)
-    assert len(shared) > 50 and cosines.mean() >= 0.9 and cosines.min() > 0.4
+    assert len(shared) > 50 and cosines.mean() >= 0.9 and cosines.min() > 0.6
 
 
 def test_the_subject_is_picked_among_bystanders_in_a_large_photo(embed, tmp_path, facelet):
