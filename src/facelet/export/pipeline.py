@@ -138,9 +138,9 @@ def export(
                 found = judge.cosines(embed(crops[:_PROBES]))
                 fault = float_fault(found)
                 # A float file scores as PyTorch does, and takes its thresholds.
-                found["thresholds"] = findings["files"].setdefault("float", judge.measure(judge.reference))[
-                    "thresholds"
-                ]
+                if "float" not in findings["files"]:
+                    findings["files"]["float"] = judge.measure(judge.reference)
+                found["thresholds"] = findings["files"]["float"]["thresholds"]
             else:
                 if variant not in findings["files"]:
                     findings["files"][variant] = judge.measure(embed(crops))

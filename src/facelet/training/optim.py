@@ -82,7 +82,10 @@ class Muon(torch.optim.Optimizer):
         for group in self.param_groups:
             parameters, beta = group["params"], group["momentum"]
             gradient = torch.stack([parameter.grad for parameter in parameters]).flatten(2).nan_to_num_(0, 0, 0)
-            momentum = self.state[parameters[0]].setdefault("momentum", torch.zeros_like(gradient))
+            state = self.state[parameters[0]]
+            if not state:
+                state["momentum"] = torch.zeros_like(gradient)
+            momentum = state["momentum"]
             update = gradient.lerp_(momentum.lerp_(gradient, 1 - beta), beta)
             rows, columns = update.shape[1:]
             update = orthogonalise(update.mT).mT if rows > columns else orthogonalise(update)
