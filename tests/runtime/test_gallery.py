@@ -160,3 +160,33 @@ def test_the_gallery_commands(facelet):
         "views": 1,
         "angles": ["unknown"],
     }
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(["put", "remove", "undo", "other", "look"]), st.sampled_from("abc"), st.integers(1, 3)
+        )
+    )
+)
+def test_the_index_follows_every_change(steps):
+    def rows(owners, vectors):
+        return sorted(zip(owners, map(bytes, vectors), strict=True))
+
+    Path("people.db").unlink(missing_ok=True)
+    expected = {}
+    with Gallery(filled([])) as gallery, Gallery("people.db") as other:
+        for action, name, views in [*steps, ("look", "", 0)]:
+            if action in ("put", "other"):
+                expected[name] = person(name, views)
+                (gallery if action == "put" else other).put(expected[name])
+            elif action == "remove" and expected.pop(name, None):
+                gallery.remove(name)
+            elif action == "undo":
+                with pytest.raises(KeyError), gallery.writing():
+                    gallery.put(person("passing"))
+                    assert "passing" in gallery.index()[0]
+                    raise KeyError
+            elif action == "look":
+                everyone = [(each.name, bytes(vector)) for each in expected.values() for vector in each.vectors]
+                assert rows(*gallery.index()) == sorted(everyone)

@@ -1,6 +1,7 @@
 """Enrolled people, in one SQLite file. It holds embeddings and names, and never a photo."""
 
 import contextlib
+import itertools
 import json
 import secrets
 import sqlite3
@@ -8,7 +9,7 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -56,6 +57,8 @@ class Gallery:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self.path.touch(0o600)  # SQLite gives its journal the same mode
         self._index: tuple[object, list[str], Floats] | None = None
+        self._changes: dict[str, Floats] = {}
+        """What this connection has written since the index was made."""
         with self._errors():
             self._database = sqlite3.connect(self.path, timeout=30, isolation_level=None, check_same_thread=False)
             self._database.execute("PRAGMA secure_delete = ON")  # overwrite what is removed
@@ -96,8 +99,9 @@ class Gallery:
             with self._errors(), self._database:
                 self._database.execute("BEGIN IMMEDIATE")
                 yield
-        finally:
-            self._index = None
+        except BaseException:
+            self._index = None  # it may hold what was rolled back
+            raise
 
     def _create(self, embedder: Embedder, key: str | None) -> None:
         with self.writing():
@@ -111,21 +115,32 @@ class Gallery:
             about = (FORMAT, embedder.path.name, embedder.space, embedder.dimensions, salt, proof)
             self._database.execute("INSERT INTO about VALUES (?, ?, ?, ?, ?, ?)", about)
 
-    def _person(self, slot: bytes, sealed: bytes) -> Person:
-        head, _, body = self._vault.open(sealed, slot).partition(b"\n")
-        name, angles = json.loads(head)
-        return Person(name, np.frombuffer(body, "<f4").reshape(-1, self.dimensions), tuple(angles))
+    def _read(self, condition: str = "", *values: bytes) -> tuple[list[Any], Floats]:
+        """Each record's name and angles, and all their vectors. Parsing them together is several times faster."""
+        heads, bodies = [], bytearray()
+        with self._errors():
+            for slot, sealed in self._database.execute(f"SELECT slot, record FROM people {condition}", values):
+                head, _, body = self._vault.open(sealed, slot).partition(b"\n")
+                heads.append(head)
+                bodies += body
+        return json.loads(b"[" + b",".join(heads) + b"]"), np.frombuffer(bodies, "<f4").reshape(-1, self.dimensions)
 
     def people(self) -> list[Person]:
-        with self._errors():
-            rows = self._database.execute("SELECT slot, record FROM people").fetchall()
-        return sorted((self._person(*row) for row in rows), key=lambda person: person.name)
+        heads, vectors = self._read()
+        ends = itertools.accumulate(len(angles) for _, angles in heads)
+        found = (
+            Person(name, vectors[end - len(angles) : end], tuple(angles))
+            for (name, angles), end in zip(heads, ends, strict=True)
+        )
+        return sorted(found, key=lambda person: person.name)
 
     def get(self, name: str) -> Person | None:
-        slot = self._vault.slot(clean_name(name))
-        with self._errors():
-            row = self._database.execute("SELECT record FROM people WHERE slot = ?", (slot,)).fetchone()
-        return row and self._person(slot, row[0])
+        heads, vectors = self._read("WHERE slot = ?", self._vault.slot(clean_name(name)))
+        return next((Person(own, vectors, tuple(angles)) for own, angles in heads), None)
+
+    def _note(self, name: str, vectors: Floats) -> None:
+        if self._index:
+            self._changes[name] = vectors.astype(np.float32)
 
     def put(self, person: Person) -> None:
         """Add a person, or replace all their views."""
@@ -135,24 +150,31 @@ class Gallery:
             fits and np.allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-3),
             f"{name} needs unit rows of {self.dimensions} values",
         )
-        slot, record = (
-            self._vault.slot(name),
-            json.dumps([name, person.angles]).encode() + b"\n" + vectors.astype("<f4").tobytes(),
-        )
+        slot = self._vault.slot(name)
+        record = json.dumps([name, person.angles]).encode() + b"\n" + vectors.astype("<f4").tobytes()
         with self.writing():
             self._database.execute("REPLACE INTO people VALUES (?, ?)", (slot, self._vault.seal(record, slot)))
+            self._note(name, vectors)
 
     def remove(self, name: str) -> None:
         with self.writing():
             removed = self._database.execute("DELETE FROM people WHERE slot = ?", (self._vault.slot(clean_name(name)),))
             require(removed.rowcount, f"{name} is not in {self.path}")
+            self._note(clean_name(name), np.empty((0, self.dimensions), np.float32))
 
     def index(self) -> tuple[list[str], Floats]:
-        """The owner of every vector, and the vectors. They are read again only when the file has changed."""
+        """The owner of every vector, and the vectors. They are read again only after another connection's change."""
         with self._errors():
             version = self._database.execute("PRAGMA data_version").fetchone()
         if self._index is None or self._index[0] != version:
-            people = self.people()
-            vectors = np.concatenate([np.empty((0, self.dimensions), np.float32), *(each.vectors for each in people)])
-            self._index = version, [person.name for person in people for _ in person.vectors], vectors
+            heads, vectors = self._read()
+            self._index = version, [name for name, angles in heads for _ in angles], vectors
+        elif self._changes:
+            _, owners, vectors = self._index
+            if not self._changes.keys().isdisjoint(owners):
+                kept = [owner not in self._changes for owner in owners]
+                owners, vectors = list(itertools.compress(owners, kept)), vectors[kept]
+            owners = owners + [name for name, rows in self._changes.items() for _ in rows]
+            self._index = version, owners, np.concatenate([vectors, *self._changes.values()])
+        self._changes = {}
         return self._index[1:]
