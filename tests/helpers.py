@@ -6,6 +6,7 @@ import struct
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
@@ -72,3 +73,13 @@ def write_recordio(folder, records):
     offsets = np.cumsum([0, *map(len, records.values())])
     index = "".join(f"{key}\t{offset}\n" for key, offset in zip(records, offsets, strict=False))
     return write_files(folder, {"train.rec": b"".join(records.values()), "train.idx": index}) / "train.rec"
+
+
+def largest_pair_product(model):
+    """The most that x86 can be made to add in 16 bits, which it does for neighbours in a dense kernel's HWC order."""
+    kernels = [onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer if len(tensor.dims) == 4]
+    assert {kernel.dtype for kernel in kernels} == {np.dtype(np.int8)}
+    rows = [
+        kernel.transpose(0, 2, 3, 1).reshape(len(kernel), -1).astype(int) for kernel in kernels if kernel.shape[1] > 1
+    ]
+    return 255 * max(np.abs(row[:, :-1:2] + row[:, 1::2]).max() for row in rows)

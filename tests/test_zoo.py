@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import onnx
 import pytest
 
 from facelet.evaluation.results import read_results
@@ -8,7 +9,7 @@ from facelet.publish.pages import render_pages
 from facelet.runtime import Embedder
 from facelet.runtime.embedder import unit
 from facelet.runtime.files import sha256
-from helpers import ROOT, ZOO, drawn, real
+from helpers import ROOT, ZOO, drawn, largest_pair_product, real
 
 
 def published(name):
@@ -32,6 +33,7 @@ def test_each_model_is_one_xnnpack_part_and_keeps_its_float_accuracy(folder):
     delegation = Embedder(folder / f"{folder.name}.int8.tflite").engine.delegation()
     assert (delegation["parts"], delegation["left"]) == (1, [])
     assert Embedder(folder / f"{folder.name}.int8.onnx").engine.delegation()["left"] == []
+    assert largest_pair_product(onnx.load(folder / f"{folder.name}.int8.onnx")) <= 32767
     exact, *int8 = (
         published(f"{folder.name}.{kind}")["suites"]["lfw"]["accuracy"]
         for kind in ("float.onnx", "int8.onnx", "int8.tflite")

@@ -16,6 +16,7 @@ from facelet.device.base import TargetOptions
 from facelet.device.footprint import arena_estimate
 from facelet.device.validate import validate
 from facelet.export.fold import fold
+from facelet.export.integers import Limits
 from facelet.export.pipeline import describe, write_file
 from facelet.export.quantize import quantize
 from facelet.export.untrained import untrained
@@ -77,7 +78,10 @@ def test_the_espressif_presets_fit_their_sizes_and_load_in_tflite_micro(tmp_path
         graph, path = fold(model.backbone, config.size), tmp_path / f"{name}.tflite"
         path.write_bytes(
             write_file(
-                "tflite", graph, quantize(graph, crops, {"tflite": 127}).formats["tflite"], describe(model, graph, {})
+                "tflite",
+                graph,
+                quantize(graph, crops, {"tflite": Limits()}).formats["tflite"],
+                describe(model, graph, {}),
             )
         )
         assert 0.75 <= path.stat().st_size / 1e6 / megabytes <= 1 and (graph.size, graph.embedding) == (56, 512)

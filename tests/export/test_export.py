@@ -16,6 +16,8 @@ from facelet.export import pipeline
 from facelet.export.finetune import finetune
 from facelet.export.fold import fold
 from facelet.export.gate import Budget, Judge, int8_fault
+from facelet.export.integers import Limits
+from facelet.export.onnx_writer import write_onnx
 from facelet.export.quantize import dequantized, quantize
 from facelet.export.untrained import export_untrained
 from facelet.models.backbones import BackboneConfig
@@ -24,7 +26,7 @@ from facelet.models.weights import load_trained
 from facelet.runtime import Embedder
 from facelet.runtime.embedder import unit
 from facelet.runtime.metadata import self_test_input
-from helpers import QUICK, drawn, people_files, write_files
+from helpers import QUICK, drawn, largest_pair_product, people_files, write_files
 
 
 def test_the_int8_tflite_file_is_integer_throughout_and_one_xnnpack_part(exported):
@@ -39,8 +41,7 @@ def test_the_int8_tflite_file_is_integer_throughout_and_one_xnnpack_part(exporte
 def test_the_int8_onnx_file_cannot_saturate_and_takes_any_batch(exported):
     model = onnx.load(exported / "tiny.int8.onnx")
     onnx.checker.check_model(model, full_check=True)
-    weights = [onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer if len(tensor.dims) == 4]
-    assert all(weight.dtype == np.int8 and 2 * 255 * int(np.abs(weight).max()) <= 152767 for weight in weights)
+    assert largest_pair_product(model) <= 32767
     engine = Embedder(exported / "tiny.int8.onnx").engine
     assert engine.invoke(np.zeros((5, 3, 56, 56), np.float32)).shape == (5, 32)
     assert engine.delegation()["left"] == []
@@ -125,16 +126,17 @@ def test_benchmark_photos_are_not_calibrated_on(trained_run, tmp_path, facelet, 
 
 
 def test_fine_tuning_brings_coarse_weights_closer(trained_run):
-    faces, _ = load_data(compose(*QUICK).data)
-    quantized = quantize(fold(load_trained(trained_run).backbone, 56), faces.take(faces.sample(64)), {"coarse": 15})
+    (faces, _), coarse = load_data(compose(*QUICK).data), Limits(15, 16)
+    quantized = quantize(fold(load_trained(trained_run).backbone, 56), faces.take(faces.sample(64)), {"coarse": coarse})
     graph, pixels = quantized.graph, as_tensor(drawn(16), 56)
 
     def error(integers):
         return (graph.run(pixels, lambda op, *x: dequantized(op, integers)(*x)) - graph.run(pixels)).norm()
 
-    tuned = finetune(graph, quantized.formats["coarse"], 15, faces, 120)
+    tuned = finetune(graph, quantized.formats["coarse"], coarse, faces, 120)
     assert error(tuned) < 0.95 * error(quantized.formats["coarse"])
     assert max(conv.weight.abs().max() for conv in tuned.convs.values()) <= 15
+    assert largest_pair_product(onnx.load_from_string(write_onnx(graph, tuned, ""))) <= 255 * 16
 
 
 def test_your_own_backbone_trains_and_exports(facelet, monkeypatch):

@@ -10,12 +10,12 @@ from torch.nn import functional as F
 from facelet.data.faces import Faces
 from facelet.data.parallel import tracked
 from facelet.export.graph import Graph, Op
-from facelet.export.integers import IntegerConv, Integers
+from facelet.export.integers import IntegerConv, Integers, Limits
 from facelet.export.quantize import dequantized
 from facelet.models.inference import as_tensor
 
 _BATCH = 16
-_RATE = 0.03  # in steps of the weights' and the outputs' own grids
+_RATE = 0.02  # in steps of the weights' and the outputs' own grids
 
 
 def _rounded(x: Tensor) -> Tensor:
@@ -23,7 +23,18 @@ def _rounded(x: Tensor) -> Tensor:
     return x + (x.round() - x).detach()
 
 
-def finetune(graph: Graph, integers: Integers, limit: int, faces: Faces, steps: int) -> Integers:
+def _within(weight: Tensor, op: Op, limits: Limits) -> Tensor:
+    limit, partners = limits.of(op)
+    rows = weight.flatten(1).clamp(-limit, limit)
+    if partners is not None:
+        sums = rows + rows[:, partners]
+        rows = (
+            rows - (sums - sums.clamp(0.01 - limits.pair, limits.pair - 0.01)) / 2
+        )  # short of it, as both may round up
+    return rows.reshape(weight.shape)
+
+
+def finetune(graph: Graph, integers: Integers, limits: Limits, faces: Faces, steps: int) -> Integers:
     """The tuned weights, or `integers` itself if they do no better on a sample of `faces`."""
     grids = integers.grids
     weights = {name: conv.weight.float().requires_grad_() for name, conv in integers.convs.items()}
@@ -32,7 +43,7 @@ def finetune(graph: Graph, integers: Integers, limit: int, faces: Faces, steps: 
     def current(op: Op) -> IntegerConv:
         conv = integers.convs[op.name]
         shift = shifts[op.name] * grids[op.name].scale / (conv.scale * grids[op.inputs[0]].scale)
-        return IntegerConv(_rounded(weights[op.name].clamp(-limit, limit)), conv.scale, conv.bias + _rounded(shift))
+        return IntegerConv(_rounded(_within(weights[op.name], op, limits)), conv.scale, conv.bias + _rounded(shift))
 
     def loss(indices: np.ndarray) -> Tensor:
         pixels = as_tensor(faces.take(indices), graph.size)

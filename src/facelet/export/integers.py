@@ -6,6 +6,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from facelet.export.graph import Op
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -25,6 +27,24 @@ class Grid:
 
 
 PIXEL_GRID = Grid(1.0, -128)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """How large a format's integer weights may be."""
+
+    single: int = 127
+    pair: int = 254
+    """Of the sum of a dense kernel's weights for input channels 2i and 2i + 1."""
+
+    def of(self, op: Op) -> tuple[int, Tensor | None]:
+        """The limit of one weight, and each weight's partner as a place in a flattened kernel, if it has one."""
+        if op.groups > 1:
+            return self.single, None
+        if op.weight.shape[1] % 2:  # pairs then straddle the kernel's positions
+            return min(self.single, self.pair // 2), None
+        places = torch.arange(op.weight[0].numel())
+        return self.single, places.reshape(op.weight.shape[1] // 2, 2, -1).flip(1).flatten()
 
 
 @dataclass(frozen=True)

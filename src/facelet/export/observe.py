@@ -3,7 +3,8 @@
 The backward pass is of the embedding's direction. The square of its gradient at a value is what an error there costs.
 """
 
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -14,32 +15,41 @@ from facelet.export.graph import Graph, Op
 from facelet.models.inference import as_tensor
 from facelet.runtime.images import Pixels
 
+Places = tuple[Tensor, slice, Tensor, Tensor]
+
 _BATCH = 16
 _PLACES = 32  # of each map that are looked at, for each image
 _STEPS, _OCTAVES = 16, 32
-_CLIPPING_COST = 2.0  # clipping errs the same way in neighbouring values, so it hurts more than rounding noise
+CLIPPING_COST = 2.0  # clipping errs the same way in neighbouring values, so it hurts more than rounding noise
 
 MAGNITUDES = 2 ** ((torch.arange(_STEPS * _OCTAVES, dtype=torch.float64) + 0.5) / _STEPS - _OCTAVES / 2)
 """The middles of the histograms' bins."""
 
 
 @dataclass
-class Seen:
-    """Sums over sampled places of one op's output, and over the patches that it reads there."""
+class Channels:
+    """What was seen of one op's output."""
 
-    count: int = 0
     costs: Any = 0.0
     """The cost of errors, by channel, sign (negative first) and magnitude of the value. Exact zeros cost nothing."""
+    values: list[Tensor] = field(default_factory=list)
+    stakes: list[Tensor] = field(default_factory=list)
+    sensitivity: Any = 0.0
+    """For a residual stream: the values at each sampled place, its squared gradient, and the gradient's moments."""
+
+
+@dataclass
+class Patches:
+    """First and second moments of what each group of a convolution reads, summed over `count` places."""
+
+    count: int = 0
     totals: Any = 0.0
     products: Any = 0.0
-    """First and second moments of the channels, or of the patches in each group of a convolution."""
-    sensitivity: Any = 0.0
-    """Second moments of the gradient."""
 
 
 def best_ranges(costs: Tensor, *, symmetric: bool = False) -> tuple[Tensor, Tensor]:
     """For each row of histograms, how far below and above zero a range costs least in rounding and clipping."""
-    clipping = _CLIPPING_COST * costs.double() @ F.relu(MAGNITUDES[:, None] - MAGNITUDES) ** 2
+    clipping = CLIPPING_COST * costs.double() @ F.relu(MAGNITUDES[:, None] - MAGNITUDES) ** 2
     rounding = costs.sum((1, 2))[:, None] / 12 / 255**2
     if symmetric:
         high = MAGNITUDES[(clipping.sum(1) + rounding * (2 * MAGNITUDES) ** 2).argmin(1)]
@@ -51,15 +61,9 @@ def best_ranges(costs: Tensor, *, symmetric: bool = False) -> tuple[Tensor, Tens
     return low, high
 
 
-def _patches(op: Op, x: Tensor, image: Tensor, down: Tensor, across: Tensor) -> Tensor:
-    """(groups, patches, values of one kernel)."""
-    windows = op.pad(x).unfold(2, op.weight.shape[2], op.stride[0]).unfold(3, op.weight.shape[3], op.stride[1])
-    return windows[image, :, down, across].reshape(len(image), op.groups, -1).transpose(0, 1).contiguous()
-
-
-def observe(graph: Graph, crops: Pixels, *, patches: bool) -> dict[str, Seen]:
-    """With `patches`, the moments are of each convolution's input; without, of each op's output."""
-    seen, generator = {op.name: Seen() for op in graph.ops}, torch.Generator().manual_seed(0)
+def _samples(graph: Graph, crops: Pixels) -> Iterator[tuple[Op, Tensor, Tensor, Tensor, Places]]:
+    """For each batch and op: its output and the gradient there at some places, its first input, and the places."""
+    generator = torch.Generator().manual_seed(0)
     passed: dict[str, tuple[Tensor, Tensor]] = {}
 
     def step(op: Op, *inputs: Tensor) -> Tensor:
@@ -68,28 +72,49 @@ def observe(graph: Graph, crops: Pixels, *, patches: bool) -> dict[str, Seen]:
 
     for start in range(0, len(crops), _BATCH):
         unit = F.normalize(graph.run(as_tensor(crops[start : start + _BATCH], graph.size).requires_grad_(), step))
-        gradients = torch.autograd.grad(
-            unit, [y for _, y in passed.values()], torch.randn(unit.shape, generator=generator)
-        )
+        direction = torch.randn(unit.shape, generator=generator)
+        gradients = torch.autograd.grad(unit, [y for _, y in passed.values()], direction)
         for op, (x, y), gradient in zip(graph.ops, passed.values(), gradients, strict=True):
-            channels, height, width = op.shape
+            _, height, width = op.shape
             place = torch.rand(len(y), height * width, generator=generator).argsort(1)[:, :_PLACES]
             image, place = torch.arange(len(y)).repeat_interleave(place.shape[1]), place.flatten()
-            down, across = place // width, place % width
-            values, slopes = y.detach()[image, :, down, across], gradient[image, :, down, across]
-            slopes *= (height * width * len(y) / len(place)) ** 0.5  # each stands for the places that were not sampled
-            bins = ((values.abs().log2() + _OCTAVES / 2) * _STEPS).clamp_(0, len(MAGNITUDES) - 1).long()
-            bins += (values > 0) * len(MAGNITUDES) + (0 if patches else torch.arange(channels) * 2 * len(MAGNITUDES))
-            size = (1 if patches else channels) * 2 * len(MAGNITUDES)
-            sums = seen[op.name]
-            sums.count += len(values)
-            sums.costs += torch.bincount(bins.flatten(), (slopes**2 * (values != 0)).flatten(), size).view(
-                -1, 2, len(MAGNITUDES)
-            )
-            if not patches:
-                sums.sensitivity += (slopes.T @ slopes).double()
-            if not patches or op.kind == "conv":
-                rows = _patches(op, x, image, down, across) if patches else values[None]
-                sums.totals += rows.sum(1).double()
-                sums.products += (rows.mT @ rows).double()
+            places = image, slice(None), place // width, place % width
+            share = len(place) / (height * width * len(y))  # each stands for places that were not sampled
+            yield op, y.detach()[places], gradient[places] / share**0.5, x, places
+
+
+def _histograms(values: Tensor, slopes: Tensor) -> Tensor:
+    """`Channels.costs` of these columns."""
+    rows = 2 * torch.arange(values.shape[1]) + (values > 0)
+    bins = ((values.abs().log2() + _OCTAVES / 2) * _STEPS).clamp_(0, len(MAGNITUDES) - 1).long()
+    weights, size = slopes**2 * (values != 0), 2 * values.shape[1] * len(MAGNITUDES)
+    return torch.bincount((rows * len(MAGNITUDES) + bins).flatten(), weights.flatten(), size).view(
+        -1, 2, len(MAGNITUDES)
+    )
+
+
+def observe_channels(graph: Graph, crops: Pixels, streams: Collection[str]) -> dict[str, Channels]:
+    seen = {op.name: Channels() for op in graph.ops}
+    for op, values, slopes, *_ in _samples(graph, crops):
+        if op.name in streams:
+            seen[op.name].values.append(values)
+            seen[op.name].stakes.append(slopes.square().sum(1))
+            seen[op.name].sensitivity += (slopes.T @ slopes).double()
+        else:
+            seen[op.name].costs += _histograms(values, slopes)
     return seen
+
+
+def observe_tensors(graph: Graph, crops: Pixels) -> tuple[dict[str, Tensor], dict[str, Patches]]:
+    """The costs of each op's output as a whole, and each convolution's patches."""
+    costs = {op.name: torch.zeros(1, 2, len(MAGNITUDES)) for op in graph.ops}
+    patches = {op.name: Patches() for op in graph.convs}
+    for op, values, slopes, x, places in _samples(graph, crops):
+        costs[op.name] += _histograms(values.reshape(-1, 1), slopes.reshape(-1, 1))
+        if sums := patches.get(op.name):
+            windows = op.pad(x).unfold(2, op.weight.shape[2], op.stride[0]).unfold(3, op.weight.shape[3], op.stride[1])
+            rows = windows[places].reshape(len(values), op.groups, -1).transpose(0, 1).contiguous()
+            sums.count += len(values)
+            sums.totals += rows.sum(1).double()
+            sums.products += (rows.mT @ rows).double()
+    return costs, patches

@@ -5,11 +5,11 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from facelet import __version__
 from facelet.export.graph import INPUT, OUTPUT, Graph, Op
-from facelet.export.integers import Integers
+from facelet.export.integers import Integers, Limits
 from facelet.runtime.metadata import KEY
 
-WEIGHT_LIMIT = 64
-"""Without VNNI, x86 adds two uint8 x int8 products in 16 bits: 2 * 255 * 64 is the most that cannot saturate."""
+WEIGHT_LIMITS = Limits(pair=128)
+"""Without VNNI, x86 adds a dense layer's uint8 x int8 products two by two in 16 bits, which hold 255 * 128."""
 
 OPSET = 13  # the first with per-channel QDQ
 

@@ -1,5 +1,6 @@
 """From trained weights to files that have been run and judged."""
 
+import itertools
 import json
 import tempfile
 from dataclasses import dataclass, replace
@@ -32,7 +33,7 @@ from facelet.runtime.probe import latencies, machine
 
 FORMAT = 1
 WRITERS = {"tflite": tflite_writer.write_tflite, "onnx": onnx_writer.write_onnx}
-WEIGHT_LIMITS = {"tflite": tflite_writer.WEIGHT_LIMIT, "onnx": onnx_writer.WEIGHT_LIMIT}
+WEIGHT_LIMITS = {"tflite": tflite_writer.WEIGHT_LIMITS, "onnx": onnx_writer.WEIGHT_LIMITS}
 MIN_CROPS = 16
 _PROBES = 64
 
@@ -100,6 +101,41 @@ def write_file(kind: str, graph: Graph, integers: Integers | None, metadata: Met
     return WRITERS[kind](graph, integers, metadata.to_json())
 
 
+@dataclass
+class _Files:
+    """Writes each of the four files into `folder` and judges it there."""
+
+    folder: Path
+    graph: Graph
+    quantized: Quantized
+    metadata: Metadata
+    judge: Judge
+    crops: Pixels
+    measured: dict[str, Any]
+    """What held-out people gave for each variant. One that is missing is measured and added."""
+
+    def path(self, precision: str, kind: str) -> Path:
+        return self.folder / f"{self.metadata.name}.{precision}.{kind}"
+
+    def write(self, precision: str, kind: str) -> dict[str, Any]:
+        """The file's figures. It is run without metadata first, since its thresholds come from its own output."""
+        path, integers = self.path(precision, kind), self.quantized.formats[kind] if precision == "int8" else None
+        path.write_bytes(WRITERS[kind](self.graph, integers, ""))
+        embed = Embedder(path, preprocessing=Preprocessing()).embed
+        variant = f"int8.{kind}" if integers else "float"  # a float file scores as PyTorch does
+        if variant not in self.measured:
+            self.measured[variant] = self.judge.measure(embed(self.crops) if integers else self.judge.reference)
+        found = dict(self.measured[variant])
+        if not integers:
+            found = self.judge.cosines(embed(self.crops[:_PROBES])) | {"thresholds": found["thresholds"]}
+        metadata = replace(self.metadata, thresholds=tuple(map(Threshold.from_dict, found["thresholds"])))
+        path.write_bytes(write_file(kind, self.graph, integers, metadata))
+        return found
+
+    def layers(self, kind: str) -> dict[str, float]:
+        return dict(damage(self.quantized.graph, self.quantized.formats[kind], self.crops[:32]))
+
+
 def export(
     trained: Trained, out: Path, calibration: Calibration | Path, budget: Budget | None = None, *, rank: bool = False
 ) -> dict[str, Any]:
@@ -123,46 +159,28 @@ def export(
         "name": trained.name,
         "synthetic": metadata.synthetic,
         "machine": machine(),
+        "calibration": findings["calibration"],
+        "measured_now": not isinstance(calibration, Path),
+        "dead_channels": dead_channels(graph),
+        "files": {},
     }
-    report |= {"calibration": findings["calibration"], "measured_now": not isinstance(calibration, Path)}
-    report |= {"dead_channels": dead_channels(graph), "files": {}}
-
     with tempfile.TemporaryDirectory() as scratch:
-        staged, embedders = Path(scratch), {}
-        for precision, kind in [(precision, kind) for precision in ("float", "int8") for kind in WRITERS]:
-            variant, integers = f"{precision}.{kind}", quantized.formats[kind] if precision == "int8" else None
-            path = staged / f"{trained.name}.{variant}"
-            path.write_bytes(WRITERS[kind](graph, integers, ""))
-            embed = Embedder(path, preprocessing=Preprocessing()).embed
-            if integers is None:
-                found = judge.cosines(embed(crops[:_PROBES]))
-                fault = float_fault(found)
-                # A float file scores as PyTorch does, and takes its thresholds.
-                if "float" not in findings["files"]:
-                    findings["files"]["float"] = judge.measure(judge.reference)
-                found["thresholds"] = findings["files"]["float"]["thresholds"]
-            else:
-                if variant not in findings["files"]:
-                    findings["files"][variant] = judge.measure(embed(crops))
-                found = dict(findings["files"][variant])
-                fault = int8_fault(found, budget or Budget())
-            if integers and (fault or rank):
-                found["layers"] = dict(damage(quantized.graph, integers, crops[:32]))
+        staged = _Files(Path(scratch), graph, quantized, metadata, judge, crops, findings["files"])
+        for precision, kind in itertools.product(("float", "int8"), WRITERS):
+            name, found = staged.path(precision, kind).name, staged.write(precision, kind)
+            fault = int8_fault(found, budget or Budget()) if precision == "int8" else float_fault(found)
+            if precision == "int8" and (fault or rank):
+                found["layers"] = staged.layers(kind)
             if fault:
-                _refuse(out, report | {"failed": path.name, "fault": fault, "found": found})
-            thresholds = tuple(Threshold.from_dict(entry) for entry in found["thresholds"])
-            path.write_bytes(write_file(kind, graph, integers, replace(metadata, thresholds=thresholds)))
-            embedders[path.name] = Embedder(path)
-            report["files"][path.name] = found | {
-                "bytes": path.stat().st_size,
-                "engine": embedders[path.name].engine.name,
-            }
-        for name, latency in zip(
-            embedders, latencies([e.timed_call() for e in embedders.values()], seconds=0.5), strict=True
-        ):
-            report["files"][name]["host_ms"] = latency["median_ms"]
-        files = {name: embedder.path.read_bytes() for name, embedder in embedders.items()}
-        files |= {f"c/{name}": text.encode() for name, text in write_c(staged / f"{trained.name}.int8.tflite").items()}
+                _refuse(out, report | {"failed": name, "fault": fault, "found": found})
+            report["files"][name] = found
+        files = {name: (staged.folder / name).read_bytes() for name in report["files"]}
+        embedders = [Embedder(staged.folder / name) for name in files]
+        timings = latencies([embedder.timed_call() for embedder in embedders], seconds=0.5)
+        for name, embedder, timing in zip(files, embedders, timings, strict=True):
+            facts = {"bytes": len(files[name]), "engine": embedder.engine.name, "host_ms": timing["median_ms"]}
+            report["files"][name] |= facts
+        files |= {f"c/{name}": text.encode() for name, text in write_c(staged.path("int8", "tflite")).items()}
     files[CALIBRATION] = dump_calibration(quantized, trained.fingerprint, findings)
     files["export.json"] = json.dumps(report, indent=1).encode()
     for name, content in files.items():
@@ -184,5 +202,5 @@ def _refuse(out: Path, report: dict[str, Any]) -> None:
     message = f"{report['failed']}: {report['fault']}. No model was written"
     if layers := report["found"].get("layers"):
         worst = ", ".join(f"{name} ({cost:.1e})" for name, cost in list(layers.items())[:3])
-        message += f". Most damage: {worst}. Try finetune=500, more crops= or a longer training"
+        message += f". Most damage: {worst}. Try finetune=400, more crops= or a longer training"
     raise FaceletError(f"{message} (see {out / 'export.failed.json'})")

@@ -8,13 +8,13 @@ from torch.nn import functional as F
 
 from facelet.export.equalize import Bases, choose_bases, rebased
 from facelet.export.graph import CEILINGS, INPUT, Graph, Op
-from facelet.export.integers import PIXEL_GRID, Grid, Integers
-from facelet.export.observe import best_ranges, observe
+from facelet.export.integers import PIXEL_GRID, Grid, Integers, Limits
+from facelet.export.observe import best_ranges, observe_tensors
 from facelet.export.rounding import round_conv
 from facelet.models.inference import as_tensor
 from facelet.runtime.images import Pixels
 
-_WATCHED = 512  # crops for choosing bases
+_WATCHED = 2048  # most crops for choosing bases, which holds their samples in memory
 
 
 @dataclass
@@ -25,18 +25,20 @@ class Quantized:
     formats: dict[str, Integers]
 
 
-def quantize(graph: Graph, crops: Pixels, limits: dict[str, int]) -> Quantized:
-    """`limits` has the largest weight that each format may hold."""
-    bases = choose_bases(graph, observe(graph, crops[:_WATCHED], patches=False))
+def quantize(graph: Graph, crops: Pixels, limits: dict[str, Limits]) -> Quantized:
+    bases = choose_bases(graph, crops[:_WATCHED])
     graph = rebased(graph, bases)
-    seen, grids = observe(graph, crops, patches=True), {INPUT: PIXEL_GRID}
+    (costs, patches), grids = observe_tensors(graph, crops), {INPUT: PIXEL_GRID}
     for op in graph.ops:
-        low, high = map(float, best_ranges(seen[op.name].costs))
+        low, high = map(float, best_ranges(costs[op.name]))
         grids[op.name] = Grid.spanning(-low, min(high, CEILINGS[op.activation or "relu"]))
     formats = {
         name: Integers(
             grids,
-            {op.name: round_conv(op, grids[op.inputs[0]], grids[op.name], seen[op.name], limit) for op in graph.convs},
+            {
+                op.name: round_conv(op, grids[op.inputs[0]], grids[op.name], patches[op.name], limit)
+                for op in graph.convs
+            },
         )
         for name, limit in limits.items()
     }

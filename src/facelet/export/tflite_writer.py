@@ -12,11 +12,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from facelet import __version__
 from facelet.export.graph import INPUT, OUTPUT, Graph, Op
-from facelet.export.integers import Grid, Integers
+from facelet.export.integers import Grid, Integers, Limits
 from facelet.models.blocks import same_padding
 from facelet.runtime.metadata import KEY
 
-WEIGHT_LIMIT = 127
+WEIGHT_LIMITS = Limits()
 
 _TYPES = {"float32": schema.TensorType.FLOAT32, "int8": schema.TensorType.INT8, "int32": schema.TensorType.INT32}
 _INT8_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "ADD": 2, "PAD": 2}
