@@ -6,7 +6,7 @@ SUITES := lfw,cfp_fp,lfw@16,lfw@28,pose,lfw@distance,lfw@identify
 comma := ,
 list = $(subst $() $(),$(comma),$(strip $(1)))
 
-.PHONY: demo test lint arm reproduce
+.PHONY: demo test lint arm trial reproduce
 
 demo: .venv/installed
 	@echo "The demo uses synthetic faces that facelet draws itself. Its figures say nothing about real faces."
@@ -27,6 +27,10 @@ lint: .venv/installed
 # Checks the zoo's outputs on the aarch64 engines. Needs Debian's qemu-user-static.
 arm: build/arm64/proc/cpuinfo
 	$(BIN)/facelet validate model=$(call list,$(ZOO)) target=qemu $(if $(OUT),out=$(OUT))
+
+# Installs the last commit in four ways outside the checkout, and uses each. It needs 7 GB in the temporary folder.
+trial:
+	scripts/trial $(PYTHON)
 
 # Measures eval/results/ again from the zoo, then rewrites the tables. Needs the data and peers of docs/data.md.
 # BOARD="host=pi@board" adds the ssh target.

@@ -31,6 +31,11 @@ def _held_out_table(report: dict[str, Any]) -> str:
     )
 
 
+def _stages(training: dict[str, Any]) -> list[dict[str, Any]]:
+    """The runs that led to a model, from the first."""
+    return [*_stages(training["init"]), training] if "init" in training else [training]
+
+
 def _card(folder: Path, results: list[Result]) -> str:
     metadata = Embedder(folder / f"{folder.name}.int8.onnx").metadata
     assert metadata
@@ -40,6 +45,7 @@ def _card(folder: Path, results: list[Result]) -> str:
     )
     return template.render(
         vars(metadata) | metadata.source | {"backbone": metadata.source["backbone"]["name"]},
+        stages=_stages(metadata.source["training"]),
         accuracy=markdown(accuracy_table(own)),
         held_out=_held_out_table(json.loads((folder / "export.json").read_bytes())),
         targets=as_markdown([pose_table(own), distance_table(own), targets_table(own)]).strip(),

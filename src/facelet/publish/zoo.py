@@ -16,6 +16,8 @@ from facelet.models.weights import WEIGHTS, Trained, load_trained
 from facelet.runtime.embedder import unit
 from facelet.runtime.errors import require
 
+_CROPS = 4096
+
 
 def _held_out_tar(trained: Trained, dev: Faces) -> float:
     embeddings = unit(raw_embeddings(trained.backbone, trained.size, dev.take(np.arange(len(dev)))))
@@ -35,7 +37,7 @@ def add(source: Path, zoo: Path, data: DataConfig, finetune: int = 0) -> Path:
         if (folder / WEIGHTS).exists() and (current := load_trained(folder)).fingerprint != trained.fingerprint:
             new, old = _held_out_tar(trained, dev), _held_out_tar(current, dev)
             require(new > old, f"{source} has a mean held-out TAR of {new:.2%}, and {folder} has {old:.2%}")
-        export(trained, staged, Calibration(faces, dev, finetune=finetune))
+        export(trained, staged, Calibration(faces, dev, _CROPS, finetune))
         folder.mkdir(parents=True, exist_ok=True)
         for name in (WEIGHTS, CALIBRATION, "export.json", f"{trained.name}.int8.tflite", f"{trained.name}.int8.onnx"):
             shutil.copyfile(staged / name, folder / name)
