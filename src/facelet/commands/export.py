@@ -28,6 +28,7 @@ class ExportOptions:
     dev: str | None = None
     """Held-out people, for the checks and thresholds. By default those of the data."""
     crops: int = 1024
+    """How many to calibrate on. More take longer, and lose a little less."""
     finetune: int = 0
     """Steps of quantization-aware fine-tuning for each format."""
     min_cosine: float = 0.99

@@ -202,5 +202,5 @@ def _refuse(out: Path, report: dict[str, Any]) -> None:
     message = f"{report['failed']}: {report['fault']}. No model was written"
     if layers := report["found"].get("layers"):
         worst = ", ".join(f"{name} ({cost:.1e})" for name, cost in list(layers.items())[:3])
-        message += f". Most damage: {worst}. Try finetune=400, more crops= or a longer training"
+        message += f". Most damage: {worst}. Try crops=4096 finetune=400, or a longer training"
     raise FaceletError(f"{message} (see {out / 'export.failed.json'})")
