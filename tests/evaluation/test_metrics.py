@@ -41,9 +41,11 @@ def test_tar_at_far_is_scikit_learns_even_with_ties(seed, digits):
     assert ours.equal_error() == pytest.approx(np.interp(0, far + tar - 1, far), abs=2e-3)
 
 
-@given(SEEDS, st.sampled_from([200, 3000, 10**6]))
-def test_blocks_give_what_the_whole_matrix_does(seed, block):
+@given(SEEDS, st.sampled_from([7, 50, 10**6]))
+def test_tiles_give_what_the_whole_matrix_does(seed, tile):
+    """Small tiles make poor samples, so some of these need the second pass."""
     embeddings, labels = people(seed)
+    labels = np.random.default_rng(seed).permutation(labels) if seed % 2 else labels
     first, second = np.triu_indices(len(labels), 1)
     whole = Scores.of_pairs(
         (embeddings @ embeddings.T)[first, second],
@@ -51,11 +53,20 @@ def test_blocks_give_what_the_whole_matrix_does(seed, block):
         np.c_[labels[first], labels[second]],
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("facelet.evaluation.metrics._BLOCK", block)
+        patch.setattr("facelet.evaluation.metrics._TILE", tile)
         ours = all_pairs(embeddings, labels)
     assert ours.impostors == whole.impostors
-    np.testing.assert_allclose(ours.genuine, whole.genuine, atol=1e-6)
+    assert len(ours.highest) == int(0.015 * whole.impostors) + 1000
+    assert np.abs(ours.histogram.cumsum() - whole.histogram.cumsum()).max() <= 2
+    np.testing.assert_allclose(*(np.sort(each.genuine + 4 * each.genuine_people) for each in (ours, whole)), atol=1e-5)
     np.testing.assert_allclose(ours.highest, whole.highest[: len(ours.highest)], atol=1e-6)
+
+
+def test_thinning_the_false_accepts_keeps_the_interval(monkeypatch):
+    scores = all_pairs(*people(0, count=400))
+    exact = interval(scores.resampled(1e-2)[1])
+    monkeypatch.setattr("facelet.evaluation.metrics._RESAMPLED_PAIRS", 4000)
+    assert interval(scores.resampled(1e-2)[1]) == pytest.approx(exact, abs=0.15 * (exact[1] - exact[0]))
 
 
 def test_the_interval_is_about_as_wide_as_fresh_people_vary():

@@ -1,5 +1,6 @@
 """Verification figures from cosine scores."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -23,7 +24,8 @@ MAX_GENUINE = 20_000_000
 RESAMPLES = 200
 
 _BINS = 8192
-_BLOCK = 2**22  # scores held at a time
+_RESAMPLED_PAIRS = 200_000
+_TILE = 1024  # embeddings on each side of the scores held at a time
 
 
 def tenfold_correct(scores: Floats, same: Flags, folds: Labels) -> Flags:
@@ -102,12 +104,15 @@ class Scores:
     def resampled(self, far: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """The threshold and TAR of each bootstrap round. People are drawn, since their pairs are not independent."""
         allowed = self._allowed(far)
-        first, second = self.highest_people[: 3 * allowed + 100].T
+        # Among very many false accepts, every `step`-th stands for its neighbours.
+        step = math.ceil(allowed / _RESAMPLED_PAIRS) or 1
+        chosen = slice(0, 3 * allowed + 100, step)
+        (first, second), highest = self.highest_people[chosen].T.astype(np.intp), self.highest[chosen]
         pairs = np.bincount(self.genuine_people, minlength=self.people)
         rounds = []
         for drawn in resampled_people(self.people):
             weights = np.where(first == second, drawn[first], drawn[first] * drawn[second])
-            cosine = self.highest[min(int(np.searchsorted(weights.cumsum(), allowed, side="right")), len(first) - 1)]
+            cosine = highest[min(int(np.searchsorted(weights.cumsum(), allowed // step, side="right")), len(first) - 1)]
             accepted = np.bincount(self.genuine_people, self.genuine > cosine, self.people)
             rounds.append((cosine, accepted @ drawn / max(1, int(pairs @ drawn))))
         cosines, tars = np.array(rounds).T
@@ -129,38 +134,49 @@ class Scores:
         return float(np.interp(0, far - (1 - tar), far))
 
 
-def all_pairs(embeddings: Floats, labels: Labels) -> Scores:
-    """Scores of every pair of unit embeddings, made in blocks so that memory does not grow with their square."""
-    counts = np.bincount(labels)
-    require(len(labels) <= MAX_IMAGES, f"{len(labels):,} images are over the limit of {MAX_IMAGES:,} for all pairs")
-    require((counts * (counts - 1) // 2).sum() <= MAX_GENUINE, f"over the limit of {MAX_GENUINE:,} genuine pairs")
-    who, step = labels.astype(np.int32), max(1, _BLOCK // len(labels))
-
-    def blocks() -> Iterator[tuple[int, Floats, Flags, Flags]]:
-        for start in range(0, len(who), step):
-            rows = slice(start, start + step)
-            later = np.arange(len(who) - start) > np.arange(len(who[rows]))[:, None]
-            same = who[rows, None] == who[start:]
-            yield start, embeddings[rows] @ embeddings[start:].T, later & same, later & ~same
-
+def _sweep(embeddings: Floats, who: NDArray[np.int32], cut: float, wanted: int) -> Scores:
+    """One pass over all pairs, a tile at a time. It keeps the `wanted` highest impostors of those from `cut` up."""
     histogram, genuine, genuine_people = np.zeros(_BINS, np.int64), [], []
-    for start, scores, same, different in blocks():
-        histogram += np.bincount(_binned(scores[different]), minlength=_BINS)
-        genuine.append(scores[same])
-        genuine_people.append(who[start + np.nonzero(same)[0]])
-    # A second pass keeps only the impostors that a threshold can depend on.
-    wanted = min(int(histogram.sum()), int(1.5 * max(FARS) * histogram.sum()) + 1000)
-    cut = (_BINS - 2 - np.searchsorted(histogram[::-1].cumsum(), wanted)) / (_BINS // 2) - 1
-    highest, highest_people = np.empty(0, np.float32), np.empty((0, 2), np.int32)
-    pending: list[tuple[Floats, NDArray[np.int32]]] = []
-    for start, scores, _, different in blocks():
-        rows, columns = np.nonzero(different & (scores >= cut))
-        pending.append((scores[rows, columns], np.stack([who[start + rows], who[start + columns]], 1)))
-        if start + step >= len(who) or sum(len(found) for found, _ in pending) > 2 * wanted:  # ties can be endless
-            highest = np.concatenate([highest, *(found for found, _ in pending)])
-            order = np.argsort(-highest, kind="stable")[:wanted]
-            highest_people = np.concatenate([highest_people, *(people for _, people in pending)])[order]
-            highest, pending = highest[order], []
-    return Scores(
-        np.concatenate(genuine), np.concatenate(genuine_people), highest, highest_people, histogram, len(counts)
-    )
+    highest, highest_people, held = [np.empty(0, np.float32)], [np.empty((0, 2), np.int32)], 0
+    tiles = list(itertools.combinations_with_replacement(range(0, len(who), _TILE), 2))
+    for top, left in tiles:
+        first, second = who[top : top + _TILE], who[left : left + _TILE]
+        scores = embeddings[top : top + _TILE] @ embeddings[left : left + _TILE].T
+        same = left_out = first[:, None] == second
+        if top == left:
+            same, left_out = np.triu(same, 1), same | np.tri(len(first), dtype=np.bool_)
+        if left_out.any():
+            genuine.append(scores[same])
+            genuine_people.append(first[np.nonzero(same)[0]])
+            scores[left_out] = -np.inf
+            histogram[0] -= np.count_nonzero(left_out)
+        histogram += np.bincount(_binned(scores).ravel(), minlength=_BINS)
+        places = np.flatnonzero(scores >= cut)
+        highest.append(scores.ravel()[places])
+        highest_people.append(np.stack([first[places // len(second)], second[places % len(second)]], 1))
+        held += len(places)
+        if (top, left) == tiles[-1] or held > 2 * wanted:  # ties can be endless
+            highest = [np.concatenate(highest)]
+            order = np.argsort(-highest[0], kind="stable")[:wanted]
+            highest, highest_people, held = [highest[0][order]], [np.concatenate(highest_people)[order]], len(order)
+    found = (np.concatenate(genuine), np.concatenate(genuine_people), highest[0], highest_people[0])
+    return Scores(*found, histogram, int(who.max()) + 1)
+
+
+def all_pairs(embeddings: Floats, labels: Labels) -> Scores:
+    """Scores of every pair of unit embeddings. Of the impostors, it keeps those that a threshold can depend on."""
+    counts = np.bincount(labels)
+    genuine = int((counts * (counts - 1) // 2).sum())
+    require(len(labels) <= MAX_IMAGES, f"{len(labels):,} images are over the limit of {MAX_IMAGES:,} for all pairs")
+    require(genuine <= MAX_GENUINE, f"over the limit of {MAX_GENUINE:,} genuine pairs")
+    impostors, who = math.comb(len(labels), 2) - genuine, labels.astype(np.int32)
+    wanted = min(impostors, int(1.5 * max(FARS) * impostors) + 1000)
+    # A sample says where those begin. If it guesses too high, the histogram tells a second pass.
+    rows, columns = (np.random.default_rng(seed).permutation(len(who))[:_TILE] for seed in range(2))
+    sample = (embeddings[rows] @ embeddings[columns].T)[who[rows, None] != who[columns]]
+    share = 1.15 * wanted / max(1, impostors)
+    scores = _sweep(embeddings, who, float(np.quantile(sample, 1 - share)) if share < 1 and len(sample) else -2, wanted)
+    if len(scores.highest) == wanted:
+        return scores
+    cut = (_BINS - 2 - np.searchsorted(scores.histogram[::-1].cumsum(), wanted)) / (_BINS // 2) - 1
+    return _sweep(embeddings, who, float(cut), wanted)
