@@ -38,8 +38,7 @@ def test_each_model_is_one_xnnpack_part_and_keeps_its_float_accuracy(folder):
         published(f"{folder.name}.{kind}")["suites"]["lfw"]["accuracy"]
         for kind in ("float.onnx", "int8.onnx", "int8.tflite")
     )
-    allowed = 0.3 if folder.name.startswith("facelet") else 0.4  # the references' int8 files are not fine-tuned
-    assert all(accuracy > 90 and abs(accuracy - exact) <= allowed for accuracy in int8)
+    assert all(accuracy > 90 and abs(accuracy - exact) <= 0.3 for accuracy in int8)
 
 
 def test_a_zoo_model_exports_again_with_no_data(facelet, monkeypatch):

@@ -8,6 +8,7 @@ import numpy as np
 
 from facelet.data.datasets import DataConfig, load_data
 from facelet.data.faces import Faces
+from facelet.evaluation.camera import at_pixels
 from facelet.evaluation.metrics import all_pairs
 from facelet.export.pipeline import Calibration, export
 from facelet.export.stored import CALIBRATION
@@ -20,8 +21,12 @@ _CROPS = 4096
 
 
 def _held_out_tar(trained: Trained, dev: Faces) -> float:
-    embeddings = unit(raw_embeddings(trained.backbone, trained.size, dev.take(np.arange(len(dev)))))
-    return float(np.mean([threshold.tar for threshold in all_pairs(embeddings, dev.labels).thresholds()]))
+    """The mean over all rates, on sharp crops and with every other one at 16 pixels: the zoo is meant for both."""
+    sharp = dev.take(np.arange(len(dev)))
+    mixed = sharp.copy()
+    mixed[::2] = at_pixels(sharp[::2], 16)
+    views = (unit(raw_embeddings(trained.backbone, trained.size, crops)) for crops in (sharp, mixed))
+    return float(np.mean([threshold.tar for view in views for threshold in all_pairs(view, dev.labels).thresholds()]))
 
 
 def add(source: Path, zoo: Path, data: DataConfig, finetune: int = 0) -> Path:

@@ -22,7 +22,7 @@ from facelet.data.poses import angles
 from facelet.data.samplers import PeopleByPictures, Sampler, Shuffled
 from facelet.runtime.engines import Floats
 from facelet.runtime.errors import FaceletError, require
-from facelet.runtime.probe import processor
+from facelet.runtime.probe import machine, where
 from facelet.training.batches import Batches
 from facelet.training.clock import Clock
 from facelet.training.config import DEFAULT_EPOCHS, TrainConfig
@@ -155,9 +155,7 @@ def _compiles(config: TrainConfig, clock: Clock, device: torch.device) -> bool:
 
 def _provenance(config: TrainConfig, faces: Faces, device: torch.device, world: int) -> dict[str, Any]:
     hardware = (
-        torch.cuda.get_device_name(device)
-        if device.type == "cuda"
-        else f"{processor()}, {torch.get_num_threads()} threads"
+        torch.cuda.get_device_name(device) if device.type == "cuda" else where(machine(), torch.get_num_threads())
     )
     data = {
         "name": config.data.name,
