@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from facelet import __version__
 from facelet.data.faces import Faces
@@ -121,7 +122,7 @@ class _Files:
         """The file's figures. It is run without metadata first, since its thresholds come from its own output."""
         path, integers = self.path(precision, kind), self.quantized.formats[kind] if precision == "int8" else None
         path.write_bytes(WRITERS[kind](self.graph, integers, ""))
-        embed = Embedder(path, preprocessing=Preprocessing()).embed
+        embed = Embedder(path, threads=torch.get_num_threads(), preprocessing=Preprocessing()).embed
         variant = f"int8.{kind}" if integers else "float"  # a float file scores as PyTorch does
         if variant not in self.measured:
             self.measured[variant] = self.judge.measure(embed(self.crops) if integers else self.judge.reference)
