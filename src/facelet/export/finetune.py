@@ -27,10 +27,8 @@ def _within(weight: Tensor, op: Op, limits: Limits) -> Tensor:
     limit, partners = limits.of(op)
     rows = weight.flatten(1).clamp(-limit, limit)
     if partners is not None:
-        sums = rows + rows[:, partners]
-        rows = (
-            rows - (sums - sums.clamp(0.01 - limits.pair, limits.pair - 0.01)) / 2
-        )  # short of it, as both may round up
+        sums, most = rows + rows[:, partners], limits.pair - 0.01  # short of the limit, as both may round up
+        rows = rows - (sums - sums.clamp(-most, most)) / 2
     return rows.reshape(weight.shape)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from facelet.data.datasets import DataConfig, load_data
 from facelet.data.faces import Faces
 from facelet.evaluation.camera import at_pixels
-from facelet.evaluation.metrics import all_pairs
+from facelet.evaluation.metrics import FARS, all_pairs
 from facelet.export.pipeline import Calibration, export
 from facelet.export.stored import CALIBRATION
 from facelet.models.inference import raw_embeddings
@@ -26,7 +26,8 @@ def _held_out_tar(trained: Trained, dev: Faces) -> float:
     mixed = sharp.copy()
     mixed[::2] = at_pixels(sharp[::2], 16)
     views = (unit(raw_embeddings(trained.backbone, trained.size, crops)) for crops in (sharp, mixed))
-    return float(np.mean([threshold.tar for view in views for threshold in all_pairs(view, dev.labels).thresholds()]))
+    scores = (all_pairs(view, dev.labels) for view in views)
+    return float(np.mean([found.tar for each in scores for found in filter(None, map(each.threshold, FARS))]))
 
 
 def add(source: Path, zoo: Path, data: DataConfig, finetune: int = 0) -> Path:
