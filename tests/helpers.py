@@ -56,6 +56,10 @@ def people_files(people=("ann", "bo", "cy"), pictures=2):
     return {f"{name}/{i}.png": encoded(draw_face(n, i)) for n, name in enumerate(people) for i in range(pictures)}
 
 
+def flat_files(count):
+    return {f"{person:03}.png": encoded(draw_face(person, 0)) for person in range(count)}
+
+
 def record(label, payload=b"", ids=(0, 0)):
     """One RecordIO record, split wherever the magic number is 4-aligned in its data."""
     labels = list(label) if isinstance(label, tuple) else []

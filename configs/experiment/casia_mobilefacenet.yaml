@@ -1,5 +1,6 @@
 # @package _global_
 # The schedule of the MobileFaceNet paper (Chen et al. 2018), with one weight decay for all layers.
+# With ReLU, as here, the paper reports 99.15 on LFW.
 # Not yet run at full size.
 defaults:
   - override /backbone: mobilefacenet

@@ -1,2 +1,3 @@
 name: adaface
 margin: 0.4
+scale: 64

@@ -3,10 +3,13 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from facelet.data.augment import Augment, AugmentConfig
 from facelet.data.filters import distance_filters
-from facelet.data.samplers import PeopleByPictures, Shuffled
+from facelet.data.poses import turned_weights
+from facelet.data.samplers import PKSampler, Shuffled
 from facelet.evaluation.camera import at_pixels
 from facelet.runtime.images import shrink
 from facelet.training.teacher import at_size
@@ -26,15 +29,42 @@ def test_ranks_share_each_epoch_without_repeats():
 
 
 def test_weights_fill_their_share_of_a_batch():
-    batch = Shuffled(LABELS, 40, 0, weights=np.arange(len(LABELS)) == 5, extra=0.25)(3)
+    batch = Shuffled(LABELS, 40, 0, favoured=np.arange(len(LABELS)) == 5, favoured_share=0.25)(3)
     assert len(batch) == 40 and (batch == 5).sum() in (10, 11)
+
+
+def test_an_epoch_stays_whole_when_the_number_of_ranks_changes():
+    alone = Shuffled(LABELS[:96], 8, 0)
+    ranks = [Shuffled(LABELS[:96], 8, 0, rank, 3) for rank in range(3)]
+    for sampler in ranks:
+        sampler.resume(step=3, batches=3)
+    seen = [alone(step) for step in range(3)] + [sampler(step) for step in range(3, 6) for sampler in ranks]
+    assert sorted(np.concatenate(seen)) == list(range(96))
+
+
+@given(st.lists(st.floats(0.1, 20), min_size=2, max_size=40), st.integers(-3, 3))
+def test_each_image_comes_as_often_in_an_epoch_as_its_weight_says(weights, epoch):
+    count, weights = len(weights), np.array(weights)
+    drawn = np.bincount(Shuffled(np.zeros(count, int), count, 0, weights=weights)(epoch), minlength=count)
+    assert np.abs(drawn - count * weights / weights.sum()).max() < 1 + 1e-6
+
+
+def test_turned_heads_are_favoured_and_wild_estimates_no_more_than_profiles():
+    weights = turned_weights(np.array([0, 10, -20, 40, 60, -85], np.float32))
+    np.testing.assert_allclose(weights / weights.max(), [0, 1 / 256, 1 / 16, 1, 1, 1])
+
+
+@pytest.mark.parametrize(("weight", "filled"), [(1, 8), (3, 12)])
+def test_unlabelled_images_fill_their_share_of_a_triplet_batch(weight, filled):
+    labels = np.r_[LABELS, np.full(len(LABELS), -1)]
+    batch = labels[PKSampler(labels, 16, 0, weights=np.where(labels < 0, weight, 1.0), k=2)(0)]
+    people = batch[:-filled].reshape(-1, 2)
+    assert (batch[-filled:] == -1).all() and (people >= 0).all() and (people[:, 0] == people[:, 1]).all()
 
 
 def test_triplet_batches_are_p_by_k_and_differ_by_rank_and_step():
     batches = [
-        LABELS[PeopleByPictures(LABELS, 12, 0, rank, 2, k=3)(step)].reshape(4, 3)
-        for step in range(2)
-        for rank in range(2)
+        LABELS[PKSampler(LABELS, 12, 0, rank, 2, k=3)(step)].reshape(4, 3) for step in range(2) for rank in range(2)
     ]
     people = [frozenset(batch[:, 0]) for batch in batches]
     assert all((batch == batch[:, :1]).all() for batch in batches) and set(map(len, people)) == {4}

@@ -9,6 +9,7 @@ import pytest
 
 from facelet.data.datasets import open_faces
 from facelet.data.pack import Pack
+from facelet.data.synthetic import draw_face
 from facelet.evaluation.models import open_models
 from facelet.runtime.embedder import unit
 from facelet.runtime.images import decode, resize
@@ -87,6 +88,7 @@ def test_planted_wrong_labels_and_shared_people_are_found(embed, tmp_path, facel
         if name.startswith("0000102/00") and name[-5] in "1234"
     }
     files["0000045/planted.jpg"] = files.pop("0000099/001.jpg")
+    test["other/1.png"] = encoded(draw_face(0, 0))
     paths = write_files(tmp_path / "train", files), write_files(tmp_path / "test", test)
     facts = json.loads(facelet("inspect", paths[0], "--against", paths[1], "--model", "edgeface_xxs", "--json"))
     assert "0000045/planted.jpg" in [entry["file"] for entry in facts["likely_wrong_labels"]]

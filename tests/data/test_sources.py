@@ -41,10 +41,10 @@ def test_real_folders_give_the_clean_result(tmp_path, form, wrapper):
 @pytest.mark.parametrize(
     ("names", "people"),
     [
-        ("ann/1 ann/2", "ann ann"),
-        ("all/ann/1", "ann"),
+        ("ann/1 ann/2 bo/1", "ann ann bo"),
+        ("all/ann/1 all/bo/1", "ann bo"),
+        ("dev/1 ann/1", "dev ann"),
         ("ann/1 ann/2019/2 bo/trip/day/3", "ann ann bo"),
-        ("ann/1 ann/2019/2", "ann ann"),
         ("set/train/ann/1 set/train/bo/1 set/val/ann/2", "ann bo ann"),
         ("Data/Images/001/frontal/1 Data/Images/001/profile/1 Data/Images/002/frontal/1", "001 001 002"),
         ("cover all/cover all/ann/1 all/bo/1", "ann bo"),

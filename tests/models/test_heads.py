@@ -79,6 +79,17 @@ def test_loss_and_gradients_are_finite_at_the_extremes(name, dtype):
     assert all(tensor.isfinite().all() for tensor in (loss, x.grad, *(p.grad for p in head.parameters())))
 
 
+@pytest.mark.parametrize("name", HEADS)
+def test_a_head_sees_only_the_labelled_rows(name):
+    (head, x), (twin, _) = build(name), build(name)
+    padded = torch.cat([9 * torch.randn(3, 6), x]).requires_grad_()
+    loss, alone = head(padded, torch.cat([torch.full((3,), -1), LABELS]), ONE), twin(x, LABELS, ONE)
+    loss.value.backward()
+    torch.testing.assert_close(tuple(loss), tuple(alone))
+    assert not padded.grad[:3].any()
+    assert head(x, torch.full((8,), -1), ONE).value == 0
+
+
 def test_class_sampling_scores_the_batchs_people_and_some_others():
     head, x = build("cosface", classes=200, sample=0.1, scale=1)
     labels = LABELS * 50 + 7

@@ -1,4 +1,3 @@
-import csv
 import itertools
 from pathlib import Path
 
@@ -17,12 +16,7 @@ from facelet.training.optim import Muon, OptimConfig, build_optimizers
 from facelet.training.run import train
 from facelet.training.teacher import Projection
 from helpers import QUICK, ROOT, TINY, drawn, people_files, write_files
-
-
-def metrics(folder):
-    with Path(folder, "metrics.csv").open() as file:
-        return list(csv.DictReader(file))
-
+from training.stops import metrics
 
 HEADS = ["arcface", "cosface", "adaface", "softmax", "triplet"]
 
@@ -39,7 +33,8 @@ def test_every_combination_trains(backbone, size):
         f"size={size}",
         "batch=8",
     ]
-    lead, *others = (compose(*small, f"head={head}", f"name={head}", "steps=2", "out=run") for head in HEADS)
+    lead, *others = (compose(*small, f"head={head}", f"name={head}", "steps=2") for head in HEADS)
+    lead.out = "run"
     rows = metrics(train(lead, others))
     assert [row["model"] for row in rows] == HEADS
     assert all(np.isfinite(float(row["loss"])) and float(row["skipped"]) == 0 for row in rows)
@@ -57,6 +52,7 @@ def test_a_run_leaves_one_folder(trained_run):
     files = {path.name for path in trained_run.iterdir() if not path.name.startswith(".")}
     assert files == {
         "config.yaml",
+        "held_out.json",
         "last.ckpt",
         "weights.safetensors",
         "best.safetensors",

@@ -19,34 +19,9 @@ from facelet.runtime import FaceletError
 from facelet.runtime.embedder import unit
 from facelet.training.run import train
 from helpers import QUICK, ROOT, TINY, people_files, write_files
+from training.stops import At, assert_same_run, metrics, state, stop
 
 STEADY = [*QUICK, "steps=16", "trainer.log_steps=2", "trainer.save_minutes=0"]
-
-
-class At(Callback):
-    def __init__(self, step, action):
-        self.step, self.action = step, action
-
-    def on_train_batch_start(self, trainer, training, *_):
-        if training.clock.step == self.step:
-            self.action(training)
-
-
-def stop(_):
-    raise FaceletError("stopped")
-
-
-def state(folder):
-    return read_checkpoint(Path(folder, "last.ckpt"))["models"][0]["state"]
-
-
-def assert_same_run(a, b):
-    torch.testing.assert_close(state(a), state(b), rtol=0, atol=0)
-    losses = [
-        [(row["step"], row["loss"]) for row in csv.DictReader(Path(each, "metrics.csv").read_text().splitlines())]
-        for each in (a, b)
-    ]
-    assert losses[0] == losses[1]
 
 
 @pytest.mark.parametrize(
@@ -141,6 +116,15 @@ def test_two_ranks_train_one_model_that_one_process_resumes():
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     assert not set(first_labels.tolist()) & set(second_labels.tolist())
     assert load_trained(train(compose(*recipe))).training["images_seen"] == (4 * 2 + 12) * 8
+
+
+def test_a_run_in_epochs_sees_them_all_when_it_resumes_on_more_ranks():
+    recipe = [*QUICK, "epochs=4", "trainer.log_steps=2", "trainer.save_minutes=0", "out=run"]
+    with pytest.raises(FaceletError, match="stopped"):
+        train(compose(*recipe), callbacks=[At(18, stop)])
+    training = load_trained(train(compose(*recipe, "trainer.devices=2"))).training
+    assert (training["images_seen"], training["finished"]) == (4 * 160, True)
+    assert float(metrics("run")[-1]["lr"]) == pytest.approx(0.01 * 32 / 640)  # it annealed to the end
 
 
 def test_torchrun_with_a_time_budget_verifies_as_one_process_would():

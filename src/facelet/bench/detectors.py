@@ -12,6 +12,7 @@ from facelet.data.formats import open_source
 from facelet.evaluation.metrics import all_pairs
 from facelet.runtime import FaceletError, Recognizer
 from facelet.runtime.detectors import Detector, find_subject
+from facelet.runtime.errors import require
 from facelet.runtime.images import decode, resize
 from facelet.runtime.probe import latencies, processor
 
@@ -23,7 +24,9 @@ def bench_detectors(data: Path, names: list[str], open_detector: Callable[[str],
     cv2.setNumThreads(1)
     source = open_source(data)
     photos = [decode(source.read(row)) for row in range(min(_PHOTOS, len(source.owners)))]
-    labels, frame = np.unique(source.owners[: len(photos)], return_inverse=True)[1], resize(photos[0], 640, 480)
+    require(None not in source.owners, f"accuracy needs person labels, and {data} has photos with none")
+    labels = np.unique(np.array(source.owners[: len(photos)]), return_inverse=True)[1]
+    frame = resize(photos[0], 640, 480)
     report: dict[str, Any] = {"device": processor(), "data": data.name, "photos": len(photos)}
     for name in names:
         try:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from facelet.bench.prepare import write_large_recordio
-from facelet.data.datasets import DataConfig
+from facelet.data.config import DataConfig
 from facelet.models.backbones import BackboneConfig
 from facelet.training.config import TrainConfig, TrainerConfig
 from facelet.training.run import train

@@ -2,11 +2,11 @@
 
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import joblib
 import torch
@@ -15,23 +15,27 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 
 from facelet.data.augment import Augment
-from facelet.data.datasets import DataConfig
+from facelet.data.config import DataConfig
 from facelet.data.formats import open_source
 from facelet.data.synthetic import write_faces
 from facelet.models.backbones import build_backbone
 from facelet.models.heads import HEADS
+from facelet.models.inference import autocast
 from facelet.runtime.images import decode, shrink
-from facelet.runtime.probe import processor
+from facelet.runtime.probe import machine, processor
 from facelet.training.config import TrainConfig, TrainerConfig
+from facelet.training.hardware import choose_hardware
 from facelet.training.module import Training
 from facelet.training.run import train
 
-BASELINE = "eager loop, per-image decoding in a DataLoader, NCHW, AdamW, and bf16 autocast on a GPU"
+BASELINE = "eager loop, per-image decoding in a DataLoader, NCHW, AdamW, and autocast on a GPU"
 _WARMUP = 6
+
+Result = TypeVar("Result")
 
 
 def _now() -> float:
-    if torch.cuda.is_available():
+    if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return time.perf_counter()
 
@@ -54,8 +58,9 @@ class _Photos(Dataset[tuple[Tensor, int]]):
 
 def _baseline(config: TrainConfig, steps: int) -> dict[str, float]:
     """Seconds a step. It shares the network, the head and the batch augmentation with facelet."""
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    gpu = torch.backends.cudnn.benchmark = device.type == "cuda"
+    hardware = choose_hardware(config.trainer)
+    gpu = torch.backends.cudnn.benchmark = hardware.gpu
+    device = torch.device("cuda" if gpu else "cpu")
     photos = _Photos(Path(config.data.path), config.size)
     sampler = RandomSampler(photos, num_samples=config.batch * (steps + _WARMUP))
     workers = min(12, joblib.cpu_count())
@@ -73,7 +78,7 @@ def _baseline(config: TrainConfig, steps: int) -> dict[str, float]:
         if step == _WARMUP:
             start = _now()
         pixels = augment(crops.to(device, non_blocking=True), ramp).degraded.contiguous()
-        with torch.autocast("cuda", torch.bfloat16, enabled=gpu):
+        with autocast(device, hardware.dtype if gpu else torch.float32):
             embeddings = backbone(pixels)
         head(embeddings, labels.to(device, non_blocking=True), ramp).value.backward()
         optimizer.step()
@@ -102,22 +107,23 @@ class _Stopwatch(Callback):
             self.seconds |= {"step": (middle - self.start) / self.steps, "data": (_now() - middle) / self.steps}
 
 
-def _ours(config: TrainConfig, steps: int) -> dict[str, float]:
+def time_steps(config: TrainConfig, steps: int, companions: Sequence[TrainConfig] = ()) -> dict[str, float]:
     """Seconds a step of a real run, and of its data and augmentation alone."""
     stopwatch = _Stopwatch(steps)
     config.steps = _WARMUP + steps + 1
-    train(config, callbacks=[stopwatch])
+    train(config, companions, callbacks=[stopwatch])
     return stopwatch.seconds
 
 
-def _alone(work: Callable[[TrainConfig, int], dict[str, float]], config: TrainConfig, steps: int) -> dict[str, float]:
-    """In a fresh process, so that neither side inherits the other's settings."""
+def in_fresh_process(work: Callable[..., Result], *arguments: Any) -> Result:
+    """So that neither side inherits the other's settings."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(work, config, steps).result()
+        return pool.submit(work, *arguments).result()
 
 
 def bench_train(data: Path | None, scale: float) -> dict[str, Any]:
-    gpu = torch.cuda.is_available()
+    hardware = choose_hardware(TrainerConfig())
+    gpu = hardware.gpu
     size, batch, steps = (112, 512, 100) if gpu else (56, 128, 40)
     with tempfile.TemporaryDirectory() as scratch:
         photos = data or Path(scratch, "drawn.zip")
@@ -131,11 +137,14 @@ def bench_train(data: Path | None, scale: float) -> dict[str, Any]:
             trainer=TrainerConfig(compile=gpu, checks=1),  # as in any run of real length
         )
         steps = max(2, round(steps * min(1, scale)))
-        ours, baseline = _alone(_ours, config, steps), _alone(_baseline, config, steps)
+        ours = in_fresh_process(time_steps, config, steps)
+        baseline = in_fresh_process(_baseline, config, steps)
     return {
         "model": f"MobileFaceNet {size}, ReLU, ArcFace, batch {batch}",
         "data": data.name if data else "synthetic faces",
         "device": torch.cuda.get_device_name() if gpu else processor(),
+        "features": machine()["features"],
+        "precision": hardware.precision,
         "cores": joblib.cpu_count(),
         "torch": torch.__version__,
         "baseline": BASELINE,

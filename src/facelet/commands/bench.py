@@ -24,10 +24,11 @@ def train(
     scale: Scale = 1.0,
     as_json: AsJson = False,
 ) -> None:
-    """Training speed beside the usual eager loop."""
+    """Training speed beside the usual eager loop, and the zoo's own step beside plain distillation."""
+    from facelet.bench.distil import bench_zoo_step
     from facelet.bench.train import bench_train
 
-    show(bench_train(data, scale), as_json)
+    show(bench_train(data, scale) | {"zoo_step": bench_zoo_step(scale)}, as_json)
 
 
 @app.command()

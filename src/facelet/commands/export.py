@@ -42,7 +42,7 @@ class ExportOptions:
 
 
 def _data_config(options: ExportOptions, weights: Path) -> Any:
-    from facelet.data.datasets import DataConfig
+    from facelet.data.config import DataConfig
 
     stored: Any = {"path": options.data}
     if options.data is None:
@@ -54,8 +54,25 @@ def _data_config(options: ExportOptions, weights: Path) -> Any:
     return dataclasses.replace(config, dev=options.dev or config.dev)
 
 
-def run_export(options: ExportOptions) -> tuple[Path, dict[str, Any]]:
+def _run_data(options: ExportOptions, weights: Path, training: dict[str, Any]) -> tuple[Any, Any]:
+    """Calibration crops and held-out people. Of the run's own data, those are the people that the run held out."""
     from facelet.data.datasets import load_data
+    from facelet.data.split import SPLIT, Split
+
+    config = _data_config(options, weights)
+    if options.data or config.dev_paths():
+        return load_data(config)
+    if (weights.parent / SPLIT).exists():
+        return load_data(config, Split.load(weights.parent / SPLIT))
+    faces, held_out = load_data(config)
+    require(
+        faces.fingerprint == training["data"]["sha256"],
+        "the data has changed since this run, which kept no record of whom it held out: give dev=PATH",
+    )
+    return faces, held_out
+
+
+def run_export(options: ExportOptions) -> tuple[Path, dict[str, Any]]:
     from facelet.evaluation.suites import refuse_test_data
     from facelet.export.gate import Budget
     from facelet.export.pipeline import Calibration, export
@@ -73,7 +90,7 @@ def run_export(options: ExportOptions) -> tuple[Path, dict[str, Any]]:
         require(not options.finetune and not options.dev, "finetune= and dev= need data= as well")
         return out, export(trained, out, stored, budget, rank=options.layers)
     try:
-        faces, held_out = load_data(_data_config(options, weights))
+        faces, held_out = _run_data(options, weights, trained.training)
     except FaceletError as error:
         raise FaceletError(str(error).replace("data.path=", "data=")) from None
     for each in filter(None, (faces, held_out)):

@@ -7,7 +7,9 @@ from typing import Annotated, Any
 import typer
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Level = Annotated[int | None, typer.Option(min=1, help="How many folders up from a photo its person is.")]
+Level = Annotated[
+    int | None, typer.Option(min=0, help="How many folders up from a photo its person is. 0: nobody is named.")
+]
 
 
 def new_app() -> typer.Typer:

@@ -7,7 +7,7 @@ import typer
 
 from facelet.commands.flags import AsJson, Level, new_app, runner, show
 from facelet.data.formats import combine, open_source
-from facelet.data.pack import is_pack
+from facelet.data.pack import UNLABELLED, is_pack
 from facelet.data.prepare import Preparation, prepare
 from facelet.runtime.errors import require
 
@@ -17,7 +17,7 @@ main = runner(app, "prepare")
 
 @app.command()
 def command(
-    sources: Annotated[list[Path], typer.Argument(help="Identity folders, archives, RecordIO packs or lists.")],
+    sources: Annotated[list[Path], typer.Argument(help="Folders of people or photos, archives, RecordIO or lists.")],
     out: Annotated[Path, typer.Option("--out", "-o", help="The pack to write, a folder.")],
     align: Annotated[str, typer.Option(help="auto: all but 112x112 and 96x112 images; detect: all; none.")] = "auto",
     storage: Annotated[str, typer.Option(help="decoded, encoded, or auto: decoded if that fits in memory.")] = "auto",
@@ -33,4 +33,5 @@ def command(
         require(not is_pack(path), f"{path} is a pack already")
     pack = prepare(combine([open_source(path, level) for path in sources], sources[0]), out, how)
     facts = {"pack": str(out), "images": len(pack), "identities": len(pack.people)}
+    facts["unlabelled"] = int((pack.labels == UNLABELLED).sum())
     show(facts | {name: pack.description[name] for name in ("skipped", "storage")}, as_json)

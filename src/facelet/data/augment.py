@@ -75,22 +75,34 @@ class Augment(nn.Module):
         return batch - math.ceil(batch * max(self.config.mix, self.config.reshape))
 
     def forward(self, crops: Tensor, yaw: Tensor) -> Views:
-        """`crops` are uint8 NHWC. `yaw` pairs faces for mixing, and may be all zero."""
+        """crops: (N, H, W, 3), uint8. yaw: (N,), which pairs faces for mixing, and may be all zero."""
+        clean, flipped = self.compose(crops, yaw)
+        return Views(clean, self.degrade(clean), flipped)
+
+    def mirror(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The pixels with some faces mirrored, and which ones."""
+        flipped = torch.rand(len(x), device=x.device) < self.config.flip
+        return torch.where(flipped[:, None, None, None], x.flip(3), x), flipped
+
+    def compose(self, crops: Tensor, yaw: Tensor) -> tuple[Tensor, Tensor]:
+        """The geometry and mixing, which a teacher sees too: (N, 3, H, W) pixels, and which are mirrored."""
         config = self.config
-        x = crops.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
-        flipped = torch.rand(len(x), device=x.device) < config.flip
-        x = torch.where(flipped[:, None, None, None], x.flip(3), x)
+        x, flipped = self.mirror(crops.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format))
         if config.mix:
             x = self._mix(x, torch.where(flipped, -yaw, yaw))
         if config.reshape:
             x = self._some(x, config.reshape, self._reshape, first=self.unchanged(len(x)))
-        clean = self._some(x, config.jitter, self._jitter)
+        return self._some(x, config.jitter, self._jitter), flipped
+
+    def degrade(self, clean: Tensor) -> Tensor:
+        """What a poor camera does, which only the student sees."""
+        config = self.config
         x = self._some(clean.clone(), config.occlusion, self._occlude)
         x = self._some(x, config.light, self._light)
         x = self._some(x, config.blur, lambda part: self._filter(part, self.blurs))
         x = self._some(x, config.dark, self._darken)
         x = self._some(x, config.distance, lambda part: self._filter(part, self.distances))
-        return Views(clean, x.clamp_(0, 255).round_(), flipped)
+        return x.clamp_(0, 255).round_()
 
     @staticmethod
     def _some(x: Tensor, share: float, effect: Callable[[Tensor], Tensor], first: int = 0) -> Tensor:

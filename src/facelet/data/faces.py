@@ -1,7 +1,7 @@
-"""Several packs, or a part of them, as one labelled set."""
+"""Several packs, or a part of them, as one set."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +11,7 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from facelet.data.pack import CROP_SHAPE, Crops, Indices
+from facelet.data.pack import CROP_SHAPE, UNLABELLED, Crops, Indices
 from facelet.runtime.files import atomic, cache_folder
 from facelet.runtime.images import CROP, Pixels, shrink
 
@@ -27,6 +27,7 @@ class Faces:
     rows: Indices
     """Positions in the parts laid end to end."""
     labels: Indices
+    """Positions in `people`, or `UNLABELLED`."""
     people: list[str]
     overlap: dict[str, Any] = field(default_factory=dict)
     """What was checked against LFW, and left out."""
@@ -37,17 +38,32 @@ class Faces:
         labels = []
         for number, part in enumerate(parts):
             names = [shared_name(name, number, len(parts)) for name in part.people]
-            labels.append(np.array([known.setdefault(name, len(known)) for name in names])[part.labels])
+            renumbered = [known.setdefault(name, len(known)) for name in names]
+            labels.append(np.array([*renumbered, UNLABELLED])[part.labels])  # UNLABELLED indexes the last entry
         return cls(parts, np.arange(sum(map(len, parts))), np.concatenate(labels), list(known))
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def subset(self, chosen: NDArray[np.bool_] | Indices) -> Self:
-        present, labels = np.unique(self.labels[chosen], return_inverse=True)
-        return type(self)(
-            self.parts, self.rows[chosen], labels, [self.people[label] for label in present], self.overlap
-        )
+        labels = self.labels[chosen].copy()
+        labelled = labels != UNLABELLED
+        present, labels[labelled] = np.unique(labels[labelled], return_inverse=True)
+        people = [self.people[label] for label in present]
+        return type(self)(self.parts, self.rows[chosen], labels, people, self.overlap)
+
+    @property
+    def labelled(self) -> NDArray[np.bool_]:
+        return np.asarray(self.labels != UNLABELLED)
+
+    @property
+    def part_numbers(self) -> Indices:
+        """Which of `parts` each crop is in."""
+        return self._locate(np.arange(len(self)))[0]
+
+    def of_people(self, names: Collection[str]) -> NDArray[np.bool_]:
+        """Whether each crop shows one of these people."""
+        return np.isin(self.labels, [label for label, person in enumerate(self.people) if person in names])
 
     def sample(self, count: int) -> Indices:
         """The same `count` positions every time, spread at random, in order."""

@@ -15,6 +15,8 @@ from facelet.data.stores import ZipStore, is_archive, is_litter, is_photo, open_
 from facelet.runtime.errors import require
 from facelet.runtime.files import atomic, cache_folder
 
+_PERSON_PHOTOS, _PERSON_BYTES = 1000, 2**30  # an archive with more is a shard of a dataset, not one person
+
 
 def _near_top(folder: Path, depth: int = 2) -> list[Path]:
     """Files in a folder and in its subfolders, as long as those are few."""
@@ -49,6 +51,20 @@ def _unzipped(store: ZipStore, name: str) -> Path:
     return out / "train.rec"
 
 
+def _one_person_each(archives: list[Path]) -> bool:
+    """Whether each archive holds one small folder with a name of its own. Alone, such an archive names nobody."""
+    people = set()
+    for archive in archives:
+        if archive.stat().st_size > _PERSON_BYTES:  # listing a large tar takes minutes
+            return False
+        photos = list(filter(is_photo, open_store(archive).sizes))
+        folders = {name.rpartition("/")[0] for name in photos}
+        if len(folders) != 1 or "" in folders or len(photos) > _PERSON_PHOTOS:
+            return False
+        people |= folders
+    return len(people) == len(archives) > 1
+
+
 def open_source(path: Path, level: int | None = None) -> Source:
     require(path.exists(), f"{path} does not exist")
     if path.is_file():
@@ -58,7 +74,7 @@ def open_source(path: Path, level: int | None = None) -> Source:
         if suffix == ".bin":
             return VerificationPack(path)
         if suffix in lists.SUFFIXES:
-            return lists.Listed(path)
+            return lists.Listed(path, level)
         require(
             is_archive(path), f"{path} is not a dataset: give a folder, a zip or tar archive, a .rec or .bin, or a list"
         )
@@ -71,10 +87,12 @@ def open_source(path: Path, level: int | None = None) -> Source:
         return RecordIO(Path(name))
     for file in files:
         if file.name.lower() == "identity_celeba.txt":
-            return lists.Listed(file)
+            return lists.Listed(file, level)
     store = open_store(path)
     archives = [file for file in files if is_archive(file) and not LANDMARK_FILES.fullmatch(file.name)]
     if archives and not any(is_photo(name) and "/" in name for name in store.sizes):
+        if level is None and _one_person_each(archives):
+            level = 1
         return combine([open_source(archive, level) for archive in archives], path)
     return Photos(store, level)
 

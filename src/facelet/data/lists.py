@@ -1,14 +1,14 @@
-"""A list or CSV of photos and labels, such as CelebA's identity file."""
+"""A list or CSV of photos, with or without labels, such as CelebA's identity file."""
 
 import itertools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from facelet.data.rows import Rows, nfc
-from facelet.data.sources import Photos
+from facelet.data.sources import Photos, names_nobody
 from facelet.data.stores import FolderStore, Store, digest, is_archive, is_litter, is_photo, open_store
 from facelet.runtime.errors import FaceletError, require
 
@@ -27,8 +27,12 @@ def _cells(rows: Rows) -> Iterator[tuple[int, list[str]]]:
         yield line, cells
 
 
-def read_list(rows: Rows) -> dict[str, str]:
-    """The label of each path. With no label column, that is the photo's folder."""
+def _folder(path: str) -> str:
+    return path.rpartition("/")[0].rpartition("/")[2]
+
+
+def read_list(rows: Rows, *, labelled: bool = True) -> Mapping[str, str | None]:
+    """The label of each path. With no label column, that is the photo's folder, if the folders name people."""
     table = list(_cells(rows))
     first = next((i for i, (_, cells) in enumerate(table) if any(map(is_photo, cells))), None)
     if first is None:
@@ -36,13 +40,17 @@ def read_list(rows: Rows) -> dict[str, str]:
     header = [re.sub(r"[\W_]", "", cell.lower()) for cell in table[first - 1][1]] if first else []
     body = [(line, cells) for line, cells in table[first:] if not first or cells != table[first - 1][1]]
     where = next(i for i, cell in enumerate(body[0][1]) if is_photo(cell))
-    label = _label_column(rows, header, [cells for _, cells in body], where)
-    labels: dict[str, str] = {}
+    label = _label_column(rows, header, [cells for _, cells in body], where) if labelled else None
+    names = []
     for line, cells in body:
         if len(cells) <= where or not cells[where]:
             raise rows.fault(line, "expected the path of an image")
-        name = cells[where].replace("\\", "/").removeprefix("./")
-        person = name.rpartition("/")[0].rpartition("/")[2] if label is None else "".join(cells[label : label + 1])
+        names.append(cells[where].replace("\\", "/").removeprefix("./"))
+    if not labelled or (label is None and names_nobody(set(map(_folder, names)))):
+        return dict.fromkeys(names)
+    labels: dict[str, str] = {}
+    for name, (line, cells) in zip(names, body, strict=True):
+        person = _folder(name) if label is None else "".join(cells[label : label + 1])
         if not person:
             raise rows.fault(line, f"{name} has no label")
         person = re.sub(r"^(\d+)\.0+$", r"\1", " ".join(nfc(person).split()))
@@ -64,7 +72,8 @@ def _label_column(rows: Rows, header: list[str], body: list[list[str]], where: i
     named = [header.index(name) for name in _LABEL_HEADERS if name in header and header.index(name) in others]
     require(
         len(others) <= 1 or named,
-        f"{rows.origin} has several columns that could be the person: give that one the header label",
+        f"{rows.origin} has several columns that could be the person: give that one the header label, "
+        "or give data.level=0 or --level 0 if none is",
     )
     return next(iter(named or others), None)
 
@@ -112,13 +121,13 @@ def _find_photos(path: Path, names: list[str]) -> tuple[Store, dict[str, str]]:
 
 
 class Listed(Photos):
-    def __init__(self, path: Path) -> None:
-        self._labels = read_list(Rows(path.read_bytes(), path))
+    def __init__(self, path: Path, level: int | None = None) -> None:
+        self._labels = read_list(Rows(path.read_bytes(), path), labelled=level != 0)
         store, self._names = _find_photos(path, list(self._labels))
         super().__init__(store)
         self.path, self.stamp = path, digest([self.stamp, *self._labels.items()])
 
-    def _label(self) -> dict[str, str]:
+    def _label(self) -> Mapping[str, str | None]:
         return {member: self._labels[self._names[member]] for member in self.store.sizes if member in self._names}
 
     @property

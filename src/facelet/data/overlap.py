@@ -5,8 +5,6 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import replace
 
-import numpy as np
-
 from facelet.data.faces import Faces
 from facelet.data.known_overlap import IN_LFW
 from facelet.data.pairs import find_file, lfw_pairs
@@ -57,6 +55,11 @@ def without_test_people(faces: Faces, *, keep: bool) -> Faces:
     shared, checks = shared_with_lfw(faces.people, names, (person for catalog in catalogs for person in catalog.in_lfw))
     reserved = {person for catalog in catalogs for person in catalog.test_people}.intersection(faces.people)
     dropped = set() if keep else shared | (reserved if len(reserved) < len(faces.people) else set())
-    overlap = {"checked_by": checks or "overlap unknown", "shared": len(shared), "left_out": len(dropped)}
-    gone = [label for label, person in enumerate(faces.people) if person in dropped]
-    return replace(faces.subset(~np.isin(faces.labels, gone)) if gone else faces, overlap=overlap)
+    overlap: dict[str, object] = {
+        "checked_by": checks or "overlap unknown",
+        "shared": len(shared),
+        "left_out": len(dropped),
+    }
+    if unlabelled := int((~faces.labelled).sum()):
+        overlap["unchecked_images"] = unlabelled  # a photo with no name cannot be checked by name or id
+    return replace(faces.subset(~faces.of_people(dropped)) if dropped else faces, overlap=overlap)

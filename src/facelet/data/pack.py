@@ -1,6 +1,7 @@
 """The pack: aligned crops and their people, in a folder that training reads at random.
 
 `pack.json` describes it, `index.npy` has each crop's label and end in `crops.bin`, and `keys.json` its source file.
+Format 2 adds the label `UNLABELLED`.
 """
 
 import json
@@ -17,7 +18,9 @@ from facelet.data.catalog import Catalog
 from facelet.runtime.errors import FaceletError, check_format, first_line, require
 from facelet.runtime.images import CROP, Pixels, decode
 
-FORMAT = 1
+FORMAT = 2
+UNLABELLED = -1
+"""The label of a crop whose person is not named."""
 CROP_SHAPE = (CROP, CROP, 3)
 CROP_BYTES = CROP * CROP * 3
 INDEX = np.dtype([("label", "<i4"), ("end", "<i8")])
@@ -26,10 +29,11 @@ Indices = NDArray[np.int64]
 
 
 class Crops(ABC):
-    """Labelled 112 crops on disk. Instances hold no open file, so they travel to worker processes."""
+    """112 crops on disk. Instances hold no open file, so they travel to worker processes."""
 
     path: Path
     labels: NDArray[np.int32]
+    """Positions in `people`, or `UNLABELLED`."""
     people: list[str]
     fingerprint: str
     """A hash of the content."""

@@ -11,6 +11,7 @@ from facelet.runtime.engines import Floats
 from facelet.runtime.images import CROP, Pixels
 
 _CHUNK = 512
+_PROFILE_YAW = 40  # a full profile, as landmarks estimate it. Larger values are mostly their error
 
 
 def crop_angles(crops: Pixels) -> Floats:
@@ -20,6 +21,12 @@ def crop_angles(crops: Pixels) -> Floats:
         if faces := detector.scan_at(crop, 96 / CROP, border=16):
             row[:] = head_angles(max(faces, key=lambda face: face.score).landmarks)
     return angles
+
+
+def turned_weights(yaw: Floats) -> Floats:
+    """How often to draw each face. About half of the draws fall on the most turned fiftieth of web photos."""
+    cap = min(_PROFILE_YAW, float(np.quantile(np.abs(yaw), 0.995)))
+    return np.asarray(np.minimum(np.abs(yaw), cap) ** 4)
 
 
 def angles(faces: Faces) -> Floats:

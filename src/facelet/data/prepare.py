@@ -18,7 +18,7 @@ import psutil
 from filelock import FileLock
 
 from facelet.data.cropping import ALIGNMENTS, Cropper, Photo
-from facelet.data.pack import CROP_BYTES, FORMAT, INDEX, Pack, as_crop, is_pack
+from facelet.data.pack import CROP_BYTES, FORMAT, INDEX, UNLABELLED, Pack, as_crop, is_pack
 from facelet.data.parallel import in_parallel
 from facelet.data.rows import as_text
 from facelet.data.sources import Source
@@ -29,6 +29,7 @@ from facelet.runtime.images import decode
 STORAGES = ("auto", "decoded", "encoded")
 MAX_IMAGES = 50_000_000
 
+_CROPPING = 1  # raise it when a photo would give another crop, so that packs are prepared again
 _CHUNK_PHOTOS, _CHUNK_BYTES = 128, 8 * 2**20
 _ENCODED_BYTES = 7000  # a generous mean, for the disk check
 
@@ -46,7 +47,7 @@ class Preparation:
         require(self.storage in STORAGES, f"storage must be one of {', '.join(STORAGES)}, not {self.storage}")
 
     def stamp(self, source: Source) -> str:
-        return digest([FORMAT, source.stamp, asdict(self)])
+        return digest([_CROPPING, source.stamp, asdict(self)])
 
 
 def prepare(source: Source, out: Path, how: Preparation | None = None) -> Pack:
@@ -55,10 +56,10 @@ def prepare(source: Source, out: Path, how: Preparation | None = None) -> Pack:
     out.parent.mkdir(parents=True, exist_ok=True)
     work = out.with_name(f".{out.name}.partial")
     with FileLock(out.with_name(f".{out.name}.lock")):  # one rank prepares while the others wait
+        if pack := up_to_date(source, out, how):
+            return pack
         if is_pack(out):
             earlier = json.loads((out / "pack.json").read_bytes())
-            if earlier["stamp"] == how.stamp(source) and _is_whole(out):
-                return Pack(out)
             require(
                 earlier["source"] == str(source.path.resolve()) or earlier["stamp"] == how.stamp(source),
                 f"{out} is a pack of {earlier['source']}: choose another folder",
@@ -78,11 +79,15 @@ def prepare(source: Source, out: Path, how: Preparation | None = None) -> Pack:
     return pack
 
 
-def _is_whole(path: Path) -> bool:
+def up_to_date(source: Source, path: Path, how: Preparation) -> Pack | None:
+    """The pack at `path`, if it is whole and preparing `source` would give the same."""
     try:
-        return len(Pack(path)) > 0
+        pack = Pack(path)
     except FaceletError:
-        return False
+        return None
+    # Format 1 took the folder around unlabelled photos, or their splits, for people.
+    misread = pack.description["format"] == 1 and len(pack.people) <= 3 and None in source.owners
+    return pack if pack.description["stamp"] == how.stamp(source) and len(pack) and not misread else None
 
 
 class _Job:
@@ -172,9 +177,11 @@ class _Job:
             reason, count = Counter(self.problems.values()).most_common(1)[0]
             raise FaceletError(f"no photo in {source.path} can be used ({count:,} of {self.count:,}: {reason})")
         owners = list(itertools.compress(source.owners, lengths))
-        numbers = {person: label for label, person in enumerate(sorted(set(owners)))}
+        people = sorted({person for person in owners if person is not None})
+        numbers = {person: label for label, person in enumerate(people)}
         index = np.empty(len(owners), INDEX)
-        index["label"], index["end"] = [numbers[person] for person in owners], lengths[lengths > 0].cumsum()
+        index["label"] = [UNLABELLED if person is None else numbers[person] for person in owners]
+        index["end"] = lengths[lengths > 0].cumsum()
         np.save(self.work / "index.npy", index)
         self.content.update(index.tobytes())
         (self.work / "keys.json").write_text(json.dumps([source.key(row) for row in np.flatnonzero(lengths).tolist()]))

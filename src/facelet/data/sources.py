@@ -6,7 +6,7 @@ import itertools
 import operator
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -29,8 +29,8 @@ class Source(ABC):
 
     @property
     @abstractmethod
-    def owners(self) -> Sequence[str]:
-        """The person in each photo, in the order that is fastest to read."""
+    def owners(self) -> Sequence[str | None]:
+        """The person in each photo, or None where nobody is named, in the order that is fastest to read."""
 
     @abstractmethod
     def key(self, row: int) -> str: ...
@@ -58,7 +58,7 @@ class Source(ABC):
 
 
 class Photos(Source):
-    """Identity folders, loose or in an archive."""
+    """Identity folders or unlabelled photos, loose or in an archive."""
 
     def __init__(self, store: Store, level: int | None = None) -> None:
         self.store, self.path, self._level = store, store.path, level
@@ -66,11 +66,11 @@ class Photos(Source):
         self.stamp = digest([store.stamp, level, *map(file_stamp, self._catalogs + self._landmark_files)])
         self._inside = [self.path] if is_archive(self.path) else []
 
-    def _label(self) -> dict[str, str]:
+    def _label(self) -> Mapping[str, str | None]:
         return people_by_folder([name for name in self.store.sizes if is_photo(name)], self._level, self.path)
 
     @cached_property
-    def _labelled(self) -> dict[str, str]:
+    def _labelled(self) -> Mapping[str, str | None]:
         return self._label()
 
     @cached_property
@@ -78,7 +78,7 @@ class Photos(Source):
         return list(self._labelled)
 
     @cached_property
-    def owners(self) -> list[str]:
+    def owners(self) -> list[str | None]:
         return list(self._labelled.values())
 
     @property
@@ -126,14 +126,37 @@ class Named(Photos):
         return {}
 
 
-def people_by_folder(names: list[str], level: int | None, origin: Path) -> dict[str, str]:
-    """The person in each photo. Wrapping folders and train/test splits are looked through; a person's own subfolders
-    belong to that person. `level` counts folders up from the photo, for layouts that could be read in two ways."""
+def names_nobody(folders: set[str]) -> bool:
+    """Whether what looks like people is only a wrapper, as zipping a flat folder leaves, or a flat set's splits."""
+    return len(folders) <= 1 or {folder.lower() for folder in folders} <= _SPLITS
+
+
+def people_by_folder(names: list[str], level: int | None, origin: Path) -> Mapping[str, str | None]:
+    """The person in each photo, or None for every photo if the folders name nobody.
+
+    `level` counts folders up from the photo, for layouts that could be read in two ways. Zero means unlabelled.
+    """
+    require(names, f"{origin} has no photos")
     folders = {name: tuple(map(nfc, name.split("/")[:-1])) for name in names}
-    require(any(folders.values()), f"{origin} has no photos in folders of people, such as NAME/1.jpg")
+    if level == 0 or not any(folders.values()):
+        return dict.fromkeys(names)
     if level:
         return {name: folder[-level] for name, folder in folders.items() if len(folder) >= level}
-    rest = {folder: folder for folder in set(folders.values()) if folder}
+    owners = _owners_of_folders(set(folders.values()), origin)
+    if names_nobody(set(owners.values())):
+        return dict.fromkeys(names)
+    people = {name: owners[folder] for name, folder in folders.items() if folder in owners}
+    require(
+        2 * len(people) >= len(names),
+        f"most photos in {origin} are not in a person's folder: give data.level=0 or --level 0 to read all as "
+        "unlabelled, or move them away",
+    )
+    return people
+
+
+def _owners_of_folders(folders: set[tuple[str, ...]], origin: Path) -> dict[tuple[str, ...], str]:
+    """Wrapping folders and train/test splits are looked through; a person's own subfolders belong to that person."""
+    rest = {folder: folder for folder in folders if folder}
     while True:
         below = defaultdict(set)
         for path in rest.values():
@@ -150,9 +173,10 @@ def people_by_folder(names: list[str], level: int | None, origin: Path) -> dict[
             example = min(rest.values())
             raise FaceletError(
                 f"in {origin}, either {example[-2]} or {example[-1]} could be the person in {'/'.join(example)}: "
-                "say how many folders up from a photo the person is, with data.level=N or --level N"
+                "say how many folders up from a photo the person is, with data.level=N or --level N "
+                "(0 if the folders are not people)"
             )
-    return {name: rest[folder][0] for name, folder in folders.items() if folder in rest}
+    return {folder: path[0] for folder, path in rest.items()}
 
 
 class Combined(Source):
@@ -162,9 +186,9 @@ class Combined(Source):
         self.parts, self.path, self.stamp = parts, path, digest(part.stamp for part in parts)
 
     @cached_property
-    def owners(self) -> list[str]:
+    def owners(self) -> list[str | None]:
         return [
-            shared_name(person, number, len(self.parts))
+            None if person is None else shared_name(person, number, len(self.parts))
             for number, part in enumerate(self.parts)
             for person in part.owners
         ]

@@ -1,15 +1,15 @@
 """Count a dataset, try every file in it, and draw a contact sheet."""
 
 import itertools
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
-from facelet.data.parallel import in_parallel
+from facelet.data.parallel import Item, in_parallel
 from facelet.data.sources import Source
 from facelet.runtime.errors import FaceletError, require
 from facelet.runtime.files import atomic
@@ -31,10 +31,14 @@ def _sizes(files: list[bytes | str]) -> list[tuple[int, int] | str]:
     return list(map(size, files))
 
 
-def counts(owners: list[str]) -> dict[str, Any]:
-    each = list(Counter(owners).values()) or [0]
-    spread = {"min": min(each), "median": float(np.median(each)), "max": max(each)}
-    return {"images": len(owners), "identities": len(set(owners)), "images_per_identity": spread}
+def counts(owners: list[str | None]) -> dict[str, Any]:
+    photos = Counter(owners)
+    unlabelled = photos.pop(None, 0)
+    facts: dict[str, Any] = {"images": len(owners), "identities": len(photos), "unlabelled": unlabelled}
+    each = list(photos.values()) or [0]
+    if photos or not unlabelled:
+        facts["images_per_identity"] = {"min": min(each), "median": float(np.median(each)), "max": max(each)}
+    return facts
 
 
 def survey(source: Source) -> tuple[dict[str, Any], list[int]]:
@@ -57,17 +61,30 @@ def survey(source: Source) -> tuple[dict[str, Any], list[int]]:
     return counts([source.owners[row] for row in good]) | {"sizes": common, "broken": broken, "ignored": ignored}, good
 
 
-def contact_sheet(owners: dict[int, str], picture: Callable[[int], Pixels], out: Path) -> None:
-    """A row of pictures for each of several people, spread over the dataset."""
-    require(out.suffix.lower() in (".png", ".jpg", ".jpeg"), f"--sheet must name a .png or .jpg file, not {out}")
-    people = list(dict.fromkeys(owners.values()))
-    rows: dict[str, list[int]] = {person: [] for person in people[:: max(1, len(people) // _SHEET[0])][: _SHEET[0]]}
+def _spread(items: list[Item], most: int) -> list[Item]:
+    return items[:: max(1, len(items) // most)][:most]
+
+
+def _sheet_rows(owners: Mapping[int, str | None]) -> list[tuple[str, list[int]]]:
+    """The caption and the pictures of each row."""
+    most_rows, most_columns = _SHEET
+    pictures = defaultdict(list)
     for row, person in owners.items():
-        if person in rows and len(rows[person]) < _SHEET[1]:
-            rows[person].append(row)
+        pictures[person].append(row)
+    people = [person for person in pictures if person is not None]
+    rows = [(person, pictures[person][:most_columns]) for person in _spread(people, most_rows)]
+    unlabelled = _spread(pictures[None], max(2, most_rows - len(rows)) * most_columns)
+    return rows + [("unlabelled", unlabelled[i : i + most_columns]) for i in range(0, len(unlabelled), most_columns)]
+
+
+def contact_sheet(owners: Mapping[int, str | None], picture: Callable[[int], Pixels], out: Path) -> None:
+    """A row of pictures for each of several people, and rows of unlabelled ones, all spread over the dataset."""
+    require(out.suffix.lower() in (".png", ".jpg", ".jpeg"), f"--sheet must name a .png or .jpg file, not {out}")
+    rows = _sheet_rows(owners)
     height = CROP + 16
-    sheet = Image.new("RGB", (CROP * max(3, *map(len, rows.values()), 3), height * max(1, len(rows))), "white")
-    for line, (person, chosen) in enumerate(rows.items()):
+    columns = max([3, *(len(chosen) for _, chosen in rows)])
+    sheet = Image.new("RGB", (CROP * columns, height * max(1, len(rows))), "white")
+    for line, (person, chosen) in enumerate(rows):
         ImageDraw.Draw(sheet).text((2, line * height + 2), person.encode(errors="replace").decode(), fill="black")
         for column, row in enumerate(chosen):
             sheet.paste(ImageOps.pad(Image.fromarray(picture(row)), (CROP, CROP)), (column * CROP, line * height + 16))

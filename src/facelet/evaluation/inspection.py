@@ -10,7 +10,7 @@ from facelet.data.datasets import open_crops
 from facelet.data.faces import Faces
 from facelet.data.formats import open_source
 from facelet.data.overlap import real_names, shared_with_lfw
-from facelet.data.pack import Pack, is_pack
+from facelet.data.pack import UNLABELLED, Pack, is_pack
 from facelet.data.pairs import read_pairs
 from facelet.data.parallel import tracked
 from facelet.data.prepare import Preparation
@@ -38,7 +38,8 @@ def inspect_dataset(
         pack = Pack(path)
         for _ in tracked(Faces.of([pack]).chunks(1024), -(-len(pack) // 1024), "Checking"):
             pass  # a damaged record raises
-        owners, catalog = {row: pack.people[label] for row, label in enumerate(pack.labels)}, pack.catalog
+        owners = {row: None if label == UNLABELLED else pack.people[label] for row, label in enumerate(pack.labels)}
+        catalog = pack.catalog
         facts = {"kind": "pack"} | counts(list(owners.values()))
         facts |= {name: pack.description[name] for name in ("storage", "skipped", "synthetic", "source")}
         if sheet:
@@ -53,7 +54,7 @@ def inspect_dataset(
         if isinstance(source, VerificationPack):
             del facts["images_per_identity"]
             return facts | {"identities": None, "pairs": len(source.same), "genuine": int(source.same.sum())}
-    people = list(dict.fromkeys(owners.values()))
+    people = [person for person in dict.fromkeys(owners.values()) if person is not None]
     shared, checks = shared_with_lfw(people, catalog.names, catalog.in_lfw)
     facts |= {"lfw_checked_by": " and ".join(checks) or "overlap unknown", "in_lfw": sorted(shared)}
     if against:
@@ -72,7 +73,8 @@ def inspect_dataset(
     if embedder:
         faces = Faces.of([open_crops(path, level=level)])
         embeddings = embedder.of(faces)
-        facts["likely_wrong_labels"] = _strangers(faces, embeddings)
+        if faces.people:
+            facts["likely_wrong_labels"] = _strangers(faces.subset(faces.labelled), embeddings[faces.labelled])
         if against:
             facts["shared_by_face"] = _same_people(faces, embeddings, other, embedder.of(other))
     return facts
@@ -108,12 +110,20 @@ def _strangers(faces: Faces, embeddings: Floats) -> list[dict[str, Any]]:
     ]
 
 
+def _centres(faces: Faces, embeddings: Floats) -> tuple[list[str], Floats]:
+    """Each person's name and mean face. An unlabelled photo stands for itself, under its file's name."""
+    alone = np.flatnonzero(~faces.labelled)
+    sums = _sums(faces.subset(faces.labelled), embeddings[faces.labelled])
+    return [*faces.people, *map(faces.key, alone.tolist())], np.r_[unit(sums), embeddings[alone]]
+
+
 def _same_people(faces: Faces, embeddings: Floats, other: Faces, others: Floats) -> list[dict[str, Any]]:
-    theirs, found = unit(_sums(other, others)), []
-    for person, centre in zip(faces.people, unit(_sums(faces, embeddings)), strict=True):
+    their_names, theirs = _centres(other, others)
+    found = []
+    for person, centre in zip(*_centres(faces, embeddings), strict=True):
         scores = theirs @ centre
         if scores.max() >= SAME_PERSON:
             found.append(
-                {"person": person, "match": other.people[scores.argmax()], "cosine": round(float(scores.max()), 3)}
+                {"person": person, "match": their_names[scores.argmax()], "cosine": round(float(scores.max()), 3)}
             )
     return found

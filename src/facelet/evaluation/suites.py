@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from facelet.data.bins import VerificationPack
-from facelet.data.datasets import cached_pack, drawn_faces, open_crops
+from facelet.data.datasets import Dataset, cached_pack, drawn_faces, open_crops
 from facelet.data.faces import Faces
 from facelet.data.pack import Crops, Indices, Pack, is_pack
 from facelet.data.pairs import FOLDS, Pair, cfp_pairs, find_file, read_pairs
@@ -236,7 +236,9 @@ def open_suite(name: str, images: Path | None = None) -> Suite:
         return _bin_suite(path)
     if path.suffix.lower() in (".txt", ".csv", ".tsv"):
         return _pair_suite(path.name, read_pairs(path), images or path.parent)
-    faces = Faces.of([open_crops(path, _TESTING)])
+    dataset = Dataset(path, _TESTING)
+    require(not dataset.unlabelled, f"verification needs person labels, and {path} has photos with none")
+    faces = Faces.of([dataset.crops()])
     require(1 < len(faces.people) < len(faces), f"{path} needs two people, and two photos of at least one")
     return Suite(
         name if name == "dev" else path.resolve().name,

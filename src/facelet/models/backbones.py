@@ -23,6 +23,8 @@ class BackboneConfig:
     embedding: int = 128
     stages: int = 7
     """How many of MobileNetV2's seven stages to keep. The last two hold three quarters of its weights."""
+    min_channels: int | None = None
+    """FaceletNet's narrowest layers, by default 32. Their maps are its largest, and so decide the arena."""
     pretrained: str | None = None
     """MobileNetV2's ImageNet weights in timm's layout: a Hugging Face repository or a .safetensors file."""
 
@@ -35,6 +37,9 @@ class BackboneConfig:
         require(0 < self.depth <= 8, f"backbone.depth must be above 0 and at most 8, not {self.depth}")
         require(2 <= self.embedding <= 4096, f"backbone.embedding must be from 2 to 4096, not {self.embedding}")
         require(1 <= self.stages <= 7, f"backbone.stages must be from 1 to 7, not {self.stages}")
+        if self.min_channels is not None:
+            require(self.name == "faceletnet", "backbone.min_channels is for faceletnet alone")
+            require(8 <= self.min_channels <= 256, f"backbone.min_channels is from 8 to 256, not {self.min_channels}")
         require(not self.pretrained or self.name == "mobilenetv2", "backbone.pretrained is for mobilenetv2 alone")
 
 
@@ -114,7 +119,7 @@ def faceletnet(config: BackboneConfig, size: int) -> nn.Module:
     28x28 map at once from either input size, which keeps a microcontroller's arena small.
     """
     config = replace(config, depth=config.depth * math.sqrt(config.width))
-    stack = _Stack(config, size, 32, kernel=4, stride=size // 28, multiple=16, least=32)
+    stack = _Stack(config, size, 32, kernel=4, stride=size // 28, multiple=16, least=config.min_channels or 32)
     stack.stage(fused, 1, 32, 1.7, 1)
     stack.stage(fused, 1, 64, 4, 2)
     stack.stage(fused, 1, 96, 3, 2)

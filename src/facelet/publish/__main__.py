@@ -1,8 +1,9 @@
-"""`python -m facelet.publish train`, `add` and `pages`, from the top of the repository."""
+"""`python -m facelet.publish train`, `keep`, `add` and `pages`, from the top of the repository."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,7 +11,12 @@ from facelet.commands.flags import new_app
 from facelet.runtime.errors import FaceletError, require
 from facelet.runtime.files import write_atomic
 
+if TYPE_CHECKING:
+    from facelet.data.datasets import Data
+
 ZOO = Path("zoo")
+CANDIDATES = Path("candidates")
+ZOO_DATA = "celeba_diverse"
 
 app = new_app()
 
@@ -22,32 +28,50 @@ def train(
         list[str] | None, typer.Argument(metavar="[NAME]... [KEY=VALUE]...", help="By default every zoo model.")
     ] = None,
     out: Path = Path("runs/zoo"),
-    fresh: Annotated[bool, typer.Option("--fresh", help="Do not start from the zoo's weights.")] = False,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Do not start from stored weights.")] = False,
 ) -> None:
-    """Train zoo models one after another within a time budget, flagship first. The same command resumes."""
+    """Train zoo models within a time budget, flagship first. The same command resumes."""
     from facelet.publish.budget import plan
     from facelet.training import run
 
     names, overrides = ([word for word in words or () if ("=" in word) == keyed] for keyed in (False, True))
-    folders = [run.train(config) for config in plan(names, minutes, out, None if fresh else ZOO, overrides)]
-    print("Trained. Next: python -m facelet.publish add", *folders)
+    folders = []
+    for lead, companions in plan(names, minutes, out, None if fresh else (ZOO, CANDIDATES), overrides):
+        run.train(lead, companions)
+        folders += [config.folder for config in (lead, *companions)]
+    print("Trained. Next: python -m facelet.publish keep (or add)", *folders)
+
+
+def _for_each(runs: list[Path], work: Callable[[Path, "Data"], object]) -> None:
+    """With the zoo's data. One refused run does not hold up the others."""
+    from facelet.commands.train import compose
+    from facelet.data.datasets import Listing
+
+    data, refused = Listing(compose(f"data={ZOO_DATA}").data).load(), []
+    for run in runs:
+        try:
+            print(work(run, data), flush=True)
+        except FaceletError as error:
+            refused.append(str(error))
+    require(not refused, "; ".join(refused))
+
+
+@app.command()
+def keep(runs: list[Path]) -> None:
+    """Put trained runs into candidates/, where they beat what is there. Training goes on from those."""
+    from facelet.publish import zoo
+
+    _for_each(runs, lambda run, data: zoo.keep(run, ZOO, CANDIDATES, data))
 
 
 @app.command()
 def add(
     runs: list[Path], finetune: Annotated[int, typer.Option(help="Steps of quantization-aware fine-tuning.")] = 400
 ) -> None:
-    """Put trained runs into zoo/, calibrated on CelebA, where they beat what is there."""
-    from facelet.commands.train import compose
+    """Quantize trained runs and put them into zoo/, where they beat what is there."""
     from facelet.publish import zoo
 
-    refused = []
-    for run in runs:
-        try:
-            print(zoo.add(run, ZOO, compose("data=celeba").data, finetune))
-        except FaceletError as error:
-            refused.append(str(error))
-    require(not refused, "; ".join(refused))
+    _for_each(runs, lambda run, data: zoo.add(run, ZOO, data, finetune))
 
 
 @app.command()

@@ -1,50 +1,67 @@
-"""Put a trained model into the zoo."""
+"""Put a trained model into the zoo, or among the candidates for it."""
 
 import shutil
 import tempfile
 from pathlib import Path
 
-import numpy as np
-
-from facelet.data.datasets import DataConfig, load_data
-from facelet.data.faces import Faces
-from facelet.evaluation.camera import at_pixels
-from facelet.evaluation.metrics import FARS, all_pairs
+from facelet.data.datasets import Data
+from facelet.evaluation.held_out import HeldOutSets
 from facelet.export.pipeline import Calibration, export
 from facelet.export.stored import CALIBRATION
-from facelet.models.inference import raw_embeddings
+from facelet.models.inference import embedding_function
 from facelet.models.weights import WEIGHTS, Trained, load_trained
-from facelet.runtime.embedder import unit
+from facelet.publish.entry import Figures, described, entry_fault
 from facelet.runtime.errors import require
 
 _CROPS = 4096
 
 
-def _held_out_tar(trained: Trained, dev: Faces) -> float:
-    """The mean over all rates, on sharp crops and with every other one at 16 pixels: the zoo is meant for both."""
-    sharp = dev.take(np.arange(len(dev)))
-    mixed = sharp.copy()
-    mixed[::2] = at_pixels(sharp[::2], 16)
-    views = (unit(raw_embeddings(trained.backbone, trained.size, crops)) for crops in (sharp, mixed))
-    scores = (all_pairs(view, dev.labels) for view in views)
-    return float(np.mean([found.tar for each in scores for found in filter(None, map(each.threshold, FARS))]))
+def _figures(trained: Trained, sets: HeldOutSets, enrolled_by: Trained | None = None) -> Figures:
+    enrol = embedding_function(enrolled_by.backbone, enrolled_by.size) if enrolled_by else None
+    return sets.verify(embedding_function(trained.backbone, trained.size), enrol)
 
 
-def add(source: Path, zoo: Path, data: DataConfig, finetune: int = 0) -> Path:
+def _stored(folder: Path) -> Trained | None:
+    return load_trained(folder) if (folder / WEIGHTS).exists() else None
+
+
+def _in_float16(source: Path, folder: Path) -> Trained:
+    load_trained(source).save(folder / WEIGHTS, half=True)
+    return load_trained(folder)
+
+
+def add(source: Path, zoo: Path, data: Data, finetune: int = 0) -> Path:
     """Export from the weights as the zoo stores them, in float16. Worse weights never replace better ones."""
-    faces, dev = load_data(data)
-    require(dev, "a zoo model needs held-out people for its thresholds")
-    assert dev
+    require(data.dev, "a zoo model needs held-out people for its thresholds")
     with tempfile.TemporaryDirectory() as scratch:
         staged = Path(scratch)
-        load_trained(source).save(staged / WEIGHTS, half=True)
-        trained = load_trained(staged)
+        trained = _in_float16(source, staged)
         folder = zoo / trained.name
-        if (folder / WEIGHTS).exists() and (current := load_trained(folder)).fingerprint != trained.fingerprint:
-            new, old = _held_out_tar(trained, dev), _held_out_tar(current, dev)
-            require(new > old, f"{source} has a mean held-out TAR of {new:.2%}, and {folder} has {old:.2%}")
-        export(trained, staged, Calibration(faces, dev, _CROPS, finetune))
+        if (current := _stored(folder)) and current.fingerprint != trained.fingerprint:
+            sets = HeldOutSets(data)
+            fault = entry_fault(_figures(trained, sets), _figures(current, sets))
+            require(not fault, f"{source} cannot replace {folder}: {fault}")
+        export(trained, staged, Calibration(data.faces, data.dev, _CROPS, finetune))
         folder.mkdir(parents=True, exist_ok=True)
         for name in (WEIGHTS, CALIBRATION, "export.json", f"{trained.name}.int8.tflite", f"{trained.name}.int8.onnx"):
             shutil.copyfile(staged / name, folder / name)
     return folder
+
+
+def keep(source: Path, zoo: Path, candidates: Path, data: Data) -> str:
+    """Store weights for training to go on from, if their mean TAR is the best so far. Returns their figures."""
+    sets = HeldOutSets(data)
+    with tempfile.TemporaryDirectory() as scratch:
+        trained = _in_float16(source, Path(scratch))
+    folder, shipped = candidates / trained.name, _stored(zoo / trained.name)
+    figures = _figures(trained, sets)
+    lines = [f"{folder}: {described(figures)}"]
+    if earlier := _stored(folder) or shipped:
+        before = _figures(earlier, sets)
+        fault = entry_fault(figures, before, max_loss=1)
+        require(not fault, f"{source} is not kept: {fault}")
+        lines.append(f"  before: {described(before)}")
+    if shipped and shipped.config.embedding == trained.config.embedding:
+        lines.append(f"  enrolled by the zoo's weights: {described(_figures(trained, sets, shipped))}")
+    trained.save(folder / WEIGHTS, half=True)
+    return "\n".join(lines)

@@ -34,8 +34,12 @@ def processor() -> str:
     return _proc("cpuinfo", "Model") or _proc("cpuinfo", "model name") or platform.processor() or platform.machine()
 
 
+def cpu_flags() -> set[str]:
+    return set((_proc("cpuinfo", "flags|Features") or "").split())
+
+
 def machine() -> dict[str, Any]:
-    present = (_proc("cpuinfo", "flags|Features") or "").split()
+    present = cpu_flags()
     features = [feature for feature in _FEATURES if feature in present]
     return {"device": processor(), "architecture": platform.machine(), "features": features, "cores": os.cpu_count()}
 

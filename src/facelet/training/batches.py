@@ -3,7 +3,6 @@
 import sys
 from pathlib import Path
 
-import joblib
 import numpy as np
 import torch
 from torch import Tensor
@@ -14,6 +13,7 @@ from facelet.data.pack import Indices
 from facelet.data.samplers import Sampler
 from facelet.runtime.engines import Floats
 from facelet.runtime.errors import FaceletError
+from facelet.training.launch import cores_per_rank
 
 Batch = dict[str, Tensor]
 
@@ -54,12 +54,11 @@ class Batches(Dataset[Batch | FaceletError]):
         example = self._gather(np.zeros(1, np.int64))
         needed = len(self.faces) * sum(column.nbytes for column in example.values())
         if device.type == "cuda" and needed < 0.4 * torch.cuda.mem_get_info(device)[0]:
-            self._resident = self._load(example, device, 0 if decoded else joblib.cpu_count())
+            self._resident = self._load(example, device, 0 if decoded else cores_per_rank())
         if self._resident:
             workers = 0
         elif workers is None:
-            per_rank = joblib.cpu_count() // max(1, torch.cuda.device_count())
-            workers = min(12, per_rank) if device.type == "cuda" else 0
+            workers = min(12, cores_per_rank()) if device.type == "cuda" else 0
         return DataLoader(
             self,
             batch_size=None,

@@ -7,8 +7,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from facelet.data.augment import AugmentConfig
-from facelet.data.datasets import DataConfig
+from facelet.data.config import DataConfig
 from facelet.models.backbones import SIZES, BackboneConfig
 from facelet.models.heads import HEADS, HeadConfig
 from facelet.runtime.errors import require
@@ -17,6 +19,10 @@ from facelet.training.teacher import TeacherConfig
 
 DEFAULT_EPOCHS = 30
 MAX_BATCH = 16384
+PRECISIONS = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+
+# Unset, these stay out of the run folder's hash, so that a run begun before they existed is found again.
+_ADDED_KEYS = ("backbone.min_channels", "compatible_with", "optim.freeze", "teacher.views")
 
 
 @dataclass
@@ -24,6 +30,8 @@ class TrainerConfig:
     """How a run uses the machine. These may change between a stop and a resume."""
 
     accelerator: str = "auto"
+    precision: str = "auto"
+    """`bf16`, `fp16` or `fp32`. `auto` is bf16 where the device has it, else fp16 on a GPU and fp32 on a CPU."""
     devices: int = 1
     """Processes on each node. Under torchrun or SLURM, the launcher's count is used."""
     threads: int | None = None
@@ -44,6 +52,10 @@ class TrainerConfig:
     def __post_init__(self) -> None:
         require(
             self.accelerator in ("auto", "cpu", "gpu"), f"trainer.accelerator={self.accelerator}: use auto, cpu or gpu"
+        )
+        require(
+            self.precision in ("auto", *PRECISIONS),
+            f"trainer.precision={self.precision} is not one of auto, {', '.join(PRECISIONS)}",
         )
         require(self.clock in ("wall", "cpu"), f"trainer.clock must be wall or cpu, not {self.clock}")
         for name, least in {
@@ -69,6 +81,8 @@ class TrainConfig:
     optim: OptimConfig = field(default_factory=OptimConfig)
     init: str | None = None
     """Start from this run, checkpoint or zoo model, with its backbone and size, and a new head."""
+    compatible_with: str | None = None
+    """Distil into this model's embedding space, so that what it enrolled still matches. By default that of `init`."""
     teacher: TeacherConfig = field(default_factory=TeacherConfig)
     data: DataConfig = field(default_factory=DataConfig)
     augment: AugmentConfig = field(default_factory=AugmentConfig)
@@ -92,6 +106,13 @@ class TrainConfig:
         )
         require(self.head.name != "none" or self.teacher.path, "head=none needs a teacher, such as teacher=edgeface_xs")
         require(2 <= self.batch <= MAX_BATCH, f"batch must be from 2 to {MAX_BATCH}, not {self.batch}")
+        views = self.teacher.views or 1
+        require(
+            self.batch % views == 0 and self.batch >= 2 * views,
+            f"batch={self.batch} must be teacher.views={views} times two or more faces",
+        )
+        pretrained = self.init or self.backbone.pretrained
+        require(pretrained or not self.optim.freeze, "optim.freeze needs trained weights to keep: give init=")
         require(0 <= self.turned < 1, f"turned is a share from 0 to below 1, not {self.turned}")
         require(not (self.turned and self.head.name == "triplet"), "turned cannot be used with head=triplet")
         require(self.seed >= 0, f"seed must not be negative, not {self.seed}")
@@ -114,5 +135,6 @@ class TrainConfig:
 
     @property
     def folder(self) -> Path:
-        digest = hashlib.sha256(json.dumps(self.recipe(), sort_keys=True).encode()).hexdigest()
+        recipe = {key: value for key, value in self.recipe().items() if value is not None or key not in _ADDED_KEYS}
+        digest = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()
         return Path(self.out).expanduser() if self.out else Path("runs", f"{self.label}-{digest[:6]}")

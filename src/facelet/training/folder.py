@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,9 @@ from typing import Any
 import torch
 from omegaconf import OmegaConf
 
-from facelet.data.datasets import expand
+from facelet.data.config import with_absolute_paths
 from facelet.data.faces import Faces
+from facelet.data.split import SPLIT, Split
 from facelet.models.weights import CHECKPOINT, CHECKPOINT_FORMAT, WEIGHTS, read_checkpoint
 from facelet.runtime.errors import require
 from facelet.runtime.files import atomic, write_atomic
@@ -24,7 +26,7 @@ BEST = "best.safetensors"
 
 
 class RunFolder:
-    def __init__(self, config: TrainConfig) -> None:
+    def __init__(self, config: TrainConfig, companions: Sequence[TrainConfig] = ()) -> None:
         self.config, self.path = config, config.folder
         self.history: list[dict[str, Any]] = []
         """The rows of metrics.csv."""
@@ -37,7 +39,8 @@ class RunFolder:
                 not changes, f"{self.path} holds another run ({changes}): give a new out=, with init= to build on it"
             )
         else:
-            require(not (self.path / WEIGHTS).exists(), f"{self.path} already holds trained weights: give a new out=")
+            for path in (self.path, *(each.folder for each in companions if each.out)):
+                require(not (path / WEIGHTS).exists(), f"{path} already holds trained weights: give a new out=")
 
     def resume(self, students: list[Student], clock: Clock, faces: Faces) -> bool:
         if self._found is None:
@@ -53,18 +56,24 @@ class RunFolder:
         return True
 
     def of(self, student: Student) -> Path:
-        return self.path if student.config is self.config else self.path / student.name
+        """A companion has a subfolder, unless it names a folder of its own."""
+        if student.config is self.config or student.config.out:
+            return student.config.folder
+        return self.path / student.name
 
-    def write_config(self, students: list[Student]) -> None:
+    def write_config(self, students: list[Student], split: Split | None) -> None:
         for student in students:
             # Companions train on the lead's data and schedule, and `init` brings its own backbone.
-            resolved = asdict(self.config) | {key: asdict(student.config)[key] for key in ("head", "optim", "init")}
+            own = ("head", "optim", "init", "compatible_with")
+            resolved = asdict(self.config) | {key: asdict(student.config)[key] for key in own}
             resolved |= {"name": student.name, "backbone": asdict(student.architecture), "size": student.size}
             # Absolute, so that export finds the data from any folder.
             resolved["data"] |= {
-                key: list(map(str, expand(resolved["data"][key]))) for key in ("path", "dev") if resolved["data"][key]
+                key: with_absolute_paths(resolved["data"][key]) for key in ("path", "dev") if resolved["data"][key]
             }
             write_atomic(self.of(student) / CONFIG, OmegaConf.to_yaml(resolved))
+            if split:
+                split.save(self.of(student) / SPLIT)
         for leftover in self.path.rglob(".partial-*"):  # from a kill during a save
             leftover.unlink()
 

@@ -21,25 +21,48 @@ from lightning.pytorch.strategies import DDPStrategy
 
 from facelet.runtime.errors import FaceletError, require
 from facelet.training.config import TrainerConfig
+from facelet.training.hardware import Hardware, choose_hardware
+
+
+def _under_srun() -> bool:
+    """Whether srun started this very process, and not a torchrun that then started it."""
+    return SLURMEnvironment.detect() and "SLURM_STEP_ID" in os.environ and "LOCAL_WORLD_SIZE" not in os.environ
 
 
 def _launched() -> tuple[int, int] | None:
     """Processes on this node and in all, if a launcher started this one."""
     if "LOCAL_WORLD_SIZE" in os.environ:
         return int(os.environ["LOCAL_WORLD_SIZE"]), int(os.environ["WORLD_SIZE"])
-    if SLURMEnvironment.detect() and "SLURM_STEP_ID" in os.environ and (tasks := int(os.environ["SLURM_NTASKS"])) > 1:
-        return tasks // int(os.environ["SLURM_NNODES"]), tasks
-    return None
+    if not _under_srun() or (tasks := int(os.environ["SLURM_NTASKS"])) == 1:
+        return None
+    nodes = int(os.environ["SLURM_NNODES"])
+    layout = os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")  # 2(x3) when even, and 3,1 when not
+    require(
+        tasks % nodes == 0 and "," not in layout,
+        f"srun spread {tasks} tasks unevenly over {nodes} nodes: give it --ntasks-per-node",
+    )
+    return tasks // nodes, tasks
 
 
-def _on_gpu(options: TrainerConfig) -> bool:
-    return options.accelerator == "gpu" or (options.accelerator == "auto" and torch.cuda.is_available())
+def cores_per_rank() -> int:
+    """The CPU cores that this process may count on."""
+    cores = int(joblib.cpu_count())
+    local, _ = _launched() or (1, 1)
+    if not _under_srun():
+        return max(1, cores // local)
+    # Where srun binds each task to its cores, `cores` is this task's share already.
+    share = os.environ.get("SLURM_CPUS_PER_TASK") or int(os.environ.get("SLURM_CPUS_ON_NODE", cores)) // local
+    return max(1, min(cores, int(share)))
 
 
 def on_every_rank(options: TrainerConfig, work: Callable[..., None], *arguments: Any) -> None:
     """Lightning's own launcher would run the whole command again, and with it every job of a sweep."""
     wanted, found = (_launched() or (options.devices,))[0], torch.cuda.device_count()
-    require(not _on_gpu(options) or wanted <= found, f"{wanted} GPUs are asked for, and this machine has {found}")
+    advice = ": every task must see all of them, so give srun --gpus-per-node" if _under_srun() else ""
+    require(
+        not choose_hardware(options).gpu or wanted <= found,
+        f"{wanted} GPUs are asked for, and this process sees {found}{advice}",
+    )
     if options.devices == 1 or _launched():
         work(*arguments)
         return
@@ -76,14 +99,16 @@ def _keep_freed_memory() -> None:
         mallopt(mmap_max, 0)
 
 
-def make_trainer(options: TrainerConfig, folder: Path) -> Trainer:
+def make_trainer(options: TrainerConfig, hardware: Hardware, folder: Path) -> Trainer:
     local, world = _launched() or (1, 1)
-    if options.threads or local > 1:
-        torch.set_num_threads(options.threads or max(1, joblib.cpu_count() // local))
+    if options.threads or world > 1:
+        torch.set_num_threads(options.threads or cores_per_rank())
+    if _under_srun():
+        os.environ.setdefault("SLURM_NTASKS_PER_NODE", str(local))  # Lightning insists on it, and `srun -n` omits it
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module="lightning")  # advice on choices that are made on purpose here
-    if _on_gpu(options):
+    if hardware.gpu:
         torch.set_float32_matmul_precision("high")
     else:
         _keep_freed_memory()
@@ -91,7 +116,7 @@ def make_trainer(options: TrainerConfig, folder: Path) -> Trainer:
     ddp = DDPStrategy(timeout=timedelta(hours=12), broadcast_buffers=False)
     alone_or_ours = world == 1 or not ("TORCHELASTIC_RUN_ID" in os.environ or "LOCAL_WORLD_SIZE" not in os.environ)
     return Trainer(
-        accelerator="gpu" if _on_gpu(options) else "cpu",
+        accelerator="gpu" if hardware.gpu else "cpu",
         devices=local,
         num_nodes=world // local,
         strategy=ddp if world > 1 else "auto",

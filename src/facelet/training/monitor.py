@@ -4,16 +4,14 @@ import sys
 import time
 from typing import Any
 
-import numpy as np
 import torch
 from lightning.pytorch import Callback, Trainer
 from rich.progress import Progress
 
-from facelet.data.faces import Faces
+from facelet.data.config import MAIN_SET
 from facelet.data.parallel import progress_bar
-from facelet.evaluation.metrics import FARS, all_pairs
-from facelet.models.inference import raw_embeddings
-from facelet.runtime.embedder import unit
+from facelet.evaluation.held_out import HeldOutSets, mean_tar
+from facelet.models.inference import embedding_function
 from facelet.runtime.errors import require
 from facelet.training.folder import BEST, RunFolder
 from facelet.training.module import Training
@@ -24,10 +22,9 @@ COLLAPSED_SPREAD = 0.01
 
 
 class Monitor(Callback):
-    def __init__(self, training: Training, folder: RunFolder, dev: Faces | None, provenance: dict[str, Any]) -> None:
-        self.training, self.folder, self.dev, self.provenance = training, folder, dev, provenance
+    def __init__(self, training: Training, folder: RunFolder, sets: HeldOutSets, provenance: dict[str, Any]) -> None:
+        self.training, self.folder, self.sets, self.provenance = training, folder, sets, provenance
         self.options, self.clock = training.config.trainer, training.clock
-        self._crops = None if dev is None else dev.take(np.arange(len(dev)))
         self._checks = int(training.progress * self.options.checks)
         self._logged = (self.clock.step, self.clock.spent)
         self._saved = time.monotonic()
@@ -83,9 +80,7 @@ class Monitor(Callback):
     def _check_health(self, student: Student, figures: dict[str, float], trainer: Trainer) -> None:
         """Every rank reaches the same verdict, so none is left waiting for another."""
         kept = f"{student.name} at step {self.clock.step}; the last good checkpoint is kept"
-        faults = torch.tensor(
-            [figures["skipped"] > 0.5 or not student.is_finite(), figures["spread"] < COLLAPSED_SPREAD]
-        )
+        faults = torch.tensor([student.has_diverged(figures["skipped"]), figures["spread"] < COLLAPSED_SPREAD])
         diverged, collapsed = trainer.strategy.reduce(faults.float().to(student.rate.device), reduce_op="sum").tolist()
         require(not diverged, f"training diverged: loss or weights are not finite ({kept}). Try a lower optim.lr")
         require(
@@ -97,17 +92,17 @@ class Monitor(Callback):
         figures = {}
         line = f"{self.training.progress:4.0%} {student.name}: step {self.clock.step:,}, loss {row['loss']:.3f}"
         line += f", {row['images_per_second']:,.0f} images/s"
-        if self.dev is not None and self._crops is not None:
-            scores = all_pairs(
-                unit(raw_embeddings(student.averaged.eval(), student.size, self._crops)), self.dev.labels
-            )
-            figures = {"held_out_eer": scores.equal_error()}
-            rates = list(filter(None, map(scores.threshold, FARS[:3])))
-            figures |= {f"held_out_tar_{t.far:.0e}": t.tar for t in rates}
-            line += f"; held-out EER {figures['held_out_eer']:.2%}"
-            line += "".join(f", TAR {t.tar:.1%} at FAR {t.far:.0e}" for t in rates[-1:])
-            if figures["held_out_eer"] <= self.folder.best.get(student.name, 1):
-                self.folder.best[student.name] = figures["held_out_eer"]
+        verified = self.sets.verify(embedding_function(student.averaged.eval(), student.size))
+        for name, found in verified.items():
+            figures[f"{name}_eer"] = found.eer
+            figures |= {f"{name}_tar_{rate.far:.0e}": rate.tar for rate in found.rates}
+            line += f"; {'held-out' if name == MAIN_SET else name} EER {found.eer:.2%}"
+            line += "".join(f", TAR {rate.tar:.1%} at FAR {rate.far:.0e}" for rate in found.rates[-1:])
+        if verified:
+            # One set may be too small for a steady TAR. The EERs of several would be ruled by the hardest.
+            error = 1 - mean_tar(verified) if len(verified) > 1 else next(iter(verified.values())).eer
+            if error <= self.folder.best.get(student.name, 1):
+                self.folder.best[student.name] = error
                 student.trained(self._provenance()).save(self.folder.of(student) / BEST)
         print(line, file=sys.stderr, flush=True)
         return figures

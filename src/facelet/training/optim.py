@@ -28,8 +28,12 @@ class OptimConfig:
     average: float = 0.02
     """Weights are averaged over about this share of the steps so far. Zero turns averaging off."""
     clip: float = 5.0
+    """The most that the backbone's gradient norm may be. As in InsightFace, the head's is left alone."""
     fine_tune: float = 0.1
     """A run with `init` multiplies the learning rate by this."""
+    freeze: float | None = None
+    """The share of the backbone's blocks, from the first, that keep the weights they start with. Those hold few of
+    the weights and much of the work, and need no backward pass."""
     anchor: float = 100.0
     """With `init` and no teacher, the weight of a loss that keeps embeddings near the starting model's. Its norms
     are then frozen too. Without it, a few people make the model forget all others. Zero suits a large dataset."""
@@ -39,6 +43,7 @@ class OptimConfig:
         require(self.schedule in SCHEDULES, f"optim.schedule={self.schedule} is not one of {', '.join(SCHEDULES)}")
         for name in ("lr", "clip", "fine_tune"):
             require(0 < getattr(self, name) < math.inf, f"optim.{name} must be positive, not {getattr(self, name)}")
+        require(0 <= (self.freeze or 0) < 1, f"optim.freeze is a share from 0 to below 1, not {self.freeze}")
         require(self.anchor >= 0, f"optim.anchor must not be negative, not {self.anchor}")
         for name in ("weight_decay", "warmup", "average"):
             require(0 <= getattr(self, name) < 1, f"optim.{name} must be from 0 to below 1, not {getattr(self, name)}")
@@ -52,10 +57,9 @@ class OptimConfig:
         return self.lr * decay * (min(1, 0.01 + progress / self.warmup) if self.warmup else 1)
 
 
-def orthogonalise(matrices: Tensor) -> Tensor:
+def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     """Bring every singular value near one, with five Newton-Schulz steps on a batch of wide matrices."""
-    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
-    x = x.bfloat16() if x.is_cuda else x
+    x = (matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(dtype)
     for _ in range(5):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315), x, beta=3.4445)
@@ -70,7 +74,10 @@ class Muon(torch.optim.Optimizer):
 
     found_inf: Tensor
 
-    def __init__(self, parameters: Iterable[Tensor], weight_decay: float, momentum: float = 0.95) -> None:
+    def __init__(
+        self, parameters: Iterable[Tensor], weight_decay: float, momentum: float = 0.95, bf16: bool = False
+    ) -> None:
+        self._dtype = torch.bfloat16 if bf16 else torch.float32
         by_shape = defaultdict(list)
         for parameter in parameters:
             by_shape[parameter.shape].append(parameter)
@@ -88,17 +95,23 @@ class Muon(torch.optim.Optimizer):
             momentum = state["momentum"]
             update = gradient.lerp_(momentum.lerp_(gradient, 1 - beta), beta)
             rows, columns = update.shape[1:]
-            update = orthogonalise(update.mT).mT if rows > columns else orthogonalise(update)
+            update = orthogonalise(update.mT, self._dtype).mT if rows > columns else orthogonalise(update, self._dtype)
             weights = torch.stack(parameters)
             update = update.reshape(weights.shape) * 0.2 * max(rows, columns) ** 0.5 + group["weight_decay"] * weights
             torch._foreach_copy_(parameters, (weights - group["lr"] * (1 - self.found_inf) * update).unbind())
 
 
-def build_optimizers(config: OptimConfig, backbone: nn.Module, head: nn.Module | None) -> list[torch.optim.Optimizer]:
+def build_optimizers(
+    config: OptimConfig, backbone: nn.Module, head: nn.Module | None, *, bf16: bool = False
+) -> list[torch.optim.Optimizer]:
     """The caller sets each group's `lr`, and each optimizer's `found_inf`, which skips a step."""
-    dense = [m.weight for m in backbone.modules() if isinstance(m, nn.Conv2d | nn.Linear) and m.weight.shape[1] > 3]
-    dense = dense if config.name == "muon" else []  # depthwise and first layers are too thin to orthogonalise
-    rest = [p for p in (*backbone.parameters(), *(head.parameters() if head else ())) if all(p is not d for d in dense)]
+    trained = [p for p in (*backbone.parameters(), *(head.parameters() if head else ())) if p.requires_grad]
+    dense = []
+    if config.name == "muon":
+        kernels = [m.weight for m in backbone.modules() if isinstance(m, nn.Conv2d | nn.Linear)]
+        # Depthwise and first layers are too thin to orthogonalise.
+        dense = [kernel for kernel in kernels if kernel.requires_grad and kernel.shape[1] > 3]
+    rest = [p for p in trained if all(p is not d for d in dense)]
     groups = [
         {"params": [p for p in rest if p.ndim > 1], "weight_decay": config.weight_decay},
         {"params": [p for p in rest if p.ndim <= 1], "weight_decay": 0.0},
@@ -106,4 +119,4 @@ def build_optimizers(config: OptimConfig, backbone: nn.Module, head: nn.Module |
     if config.name == "sgd":
         return [torch.optim.SGD(groups, momentum=0.9, fused=True)]
     adamw = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True, capturable=rest[0].is_cuda)
-    return [adamw, Muon(dense, config.weight_decay)] if dense else [adamw]
+    return [adamw, Muon(dense, config.weight_decay, bf16=bf16)] if dense else [adamw]

@@ -3,8 +3,6 @@
 import contextlib
 import dataclasses
 import math
-import os
-import shutil
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -16,10 +14,11 @@ import torch
 from filelock import FileLock, Timeout
 from lightning.pytorch import Callback, Trainer
 
-from facelet.data.datasets import load_data
+from facelet.data.datasets import Data, Listing
 from facelet.data.faces import Faces
-from facelet.data.poses import angles
-from facelet.data.samplers import PeopleByPictures, Sampler, Shuffled
+from facelet.data.poses import angles, turned_weights
+from facelet.data.samplers import PKSampler, Sampler, Shuffled
+from facelet.evaluation.held_out import HeldOutSets
 from facelet.runtime.engines import Floats
 from facelet.runtime.errors import FaceletError, require
 from facelet.runtime.probe import machine, where
@@ -27,6 +26,7 @@ from facelet.training.batches import Batches
 from facelet.training.clock import Clock
 from facelet.training.config import DEFAULT_EPOCHS, TrainConfig
 from facelet.training.folder import RunFolder
+from facelet.training.hardware import can_compile, choose_hardware
 from facelet.training.launch import make_trainer, on_every_rank
 from facelet.training.module import Training
 from facelet.training.monitor import Monitor
@@ -35,12 +35,14 @@ from facelet.training.teacher import Teacher
 
 # A run on a GPU repays compilation from about this many images and minutes. On a CPU it only slows the step.
 _COMPILE_IMAGES, _COMPILE_MINUTES = 5_000_000, 4
+_CPU_VIEWS = 4
+_FEWEST_NEW_FACES = 16  # in a step. With fewer, a face finds no partner at its own angle to blend with
 
 
 def train(config: TrainConfig, companions: Sequence[TrainConfig] = (), callbacks: Sequence[Callback] = ()) -> Path:
     """Train, or resume, and return the run folder.
 
-    Of each companion only name, size, backbone, head, optim and init count: the rest is shared with `config`.
+    Of each companion only name, out, size, backbone, head, optim, init and compatible_with count: the rest is shared.
     """
     names = [each.label for each in (config, *companions)]
     require(len(set(names)) == len(names), f"together names a model twice: {', '.join(names)}")
@@ -50,23 +52,29 @@ def train(config: TrainConfig, companions: Sequence[TrainConfig] = (), callbacks
 
 def _run(config: TrainConfig, companions: Sequence[TrainConfig], callbacks: Sequence[Callback]) -> None:
     now = time.process_time if config.trainer.clock == "cpu" else time.monotonic
-    clock = Clock(None, config.minutes and 60 * config.minutes, now)
-    trainer = make_trainer(config.trainer, config.folder)
-    folder, device = RunFolder(config), trainer.strategy.root_device
+    clock = Clock(config.steps, config.minutes and 60 * config.minutes, now)
+    hardware = choose_hardware(config.trainer)
+    trainer = make_trainer(config.trainer, hardware, config.folder)
+    folder, device = RunFolder(config, companions), trainer.strategy.root_device
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    teacher = Teacher(config.teacher).to(device) if config.teacher.path else None
+    configs = [config, *(dataclasses.replace(each, teacher=config.teacher, batch=config.batch) for each in companions)]
+    teacher = Teacher(config.teacher, hardware.dtype).to(device) if config.teacher.path else None
     online = teacher is not None and _is_online(config, teacher, device)
     if not online and (config.augment.mix or config.augment.reshape):
         raise FaceletError("augment.mix and augment.reshape make new faces, so they need teacher.mode=online")
-    faces, dev = load_data(config.data)
-    epochs = config.epochs or (None if config.steps or config.minutes else DEFAULT_EPOCHS)
-    by_epochs = math.ceil(epochs * len(faces) / (config.batch * trainer.world_size)) if epochs else math.inf
-    clock.steps = min(by_epochs, config.steps or math.inf)
+    views = _views(configs, online, device)
+    listing = Listing(config.data)
+    _check_labels(configs, listing)
+    if trainer.is_global_zero:
+        print(hardware.describe(device, trainer.world_size), file=sys.stderr, flush=True)
+    data = listing.load()
+    faces, held_out = data.faces, HeldOutSets(data)
+    if epochs := _epochs(config):
+        clock.max_images = math.ceil(epochs * len(faces) / config.batch) * config.batch
 
     torch.manual_seed(config.seed)
-    shared = [dataclasses.replace(each, teacher=config.teacher) for each in companions]
-    students = [Student(each, len(faces.people), device) for each in (config, *shared)]
+    students = [Student(each, len(faces.people), device, hardware.dtype) for each in configs]
     cache = teacher.cache(faces, device) if teacher and not online else None
     sample = _teacher_sample(teacher, cache, faces, device) if teacher else None
     for student in students:
@@ -75,26 +83,29 @@ def _run(config: TrainConfig, companions: Sequence[TrainConfig], callbacks: Sequ
 
     yaw = np.nan_to_num(angles(faces)[:, 0]) if config.turned else np.zeros(len(faces), np.float32)
     size = max(each.size for each in (*students, *([teacher] if teacher and online else ())))
-    batches = Batches(faces, size, _sampler(students, faces, yaw, trainer), yaw, cache)
-    training = Training(students, batches, teacher if online else None, clock)
+    sampler = _sampler(configs, data, yaw, config.batch // views, trainer)
+    sampler.resume(clock.step, clock.images // config.batch)
+    batches = Batches(faces, size, sampler, yaw, cache)
+    training = Training(students, batches, teacher if online else None, clock, views)
     if any(student.head for student in students):
-        require(len(faces.people) > 1, f"a head needs two or more people, and there are {_counts(faces, dev)}")
-        require(training.augment.unchanged(config.batch) > 1, "a head needs augment.mix and augment.reshape below 1")
+        require(len(faces.people) > 1, f"a head needs two or more people, and there are {_counts(data)}")
+        require(training.augment.unchanged(sampler.batch) * views > 1, "a head needs augment.mix and reshape below 1")
     training.accelerate(
         device,
         compiled=_compiles(config, clock, device),
         graphed=config.trainer.graphs and device.type == "cuda" and trainer.world_size == 1,
     )
     provenance = _provenance(config, faces, device, trainer.world_size)
-    provenance |= {"teacher": teacher and {"name": teacher.name, "online": online}, "students": len(students)}
-    monitor = Monitor(training, folder, dev, provenance)
+    provenance |= {"precision": hardware.precision, "students": len(students)}
+    provenance["teacher"] = teacher and {"name": teacher.name, "online": online, "views": views}
+    monitor = Monitor(training, folder, held_out, provenance)
     trainer.callbacks += [monitor, *callbacks]  # type: ignore[attr-defined]
 
     with _owning(folder.path) if trainer.is_global_zero else contextlib.nullcontext():
         if trainer.is_global_zero:
-            folder.write_config(students)
+            folder.write_config(students, data.split)
             state = "is finished" if clock.done else f"resumes at step {clock.step:,}" if resumed else "starts"
-            print(f"{folder.path} {state}: {_counts(faces, dev)}", file=sys.stderr)
+            print(f"{folder.path} {state}: {_counts(data)}", file=sys.stderr)
         if not clock.done:
             trainer.fit(training, batches.loader(clock.step, device, config.trainer.workers))
             require(clock.done, f"stopped at step {clock.step:,}: the same command resumes from the last save")
@@ -102,11 +113,38 @@ def _run(config: TrainConfig, companions: Sequence[TrainConfig], callbacks: Sequ
             monitor.save()
 
 
-def _counts(faces: Faces, dev: Faces | None) -> str:
-    parts = [f"{len(faces):,} {'synthetic ' * faces.synthetic}images of {len(faces.people):,} people"]
-    parts += [f"{len(dev.people):,} people held out" if dev else "too few people to hold any out"]
+def _epochs(config: TrainConfig) -> float | None:
+    return config.epochs or (None if config.steps or config.minutes else DEFAULT_EPOCHS)
+
+
+def _check_labels(configs: list[TrainConfig], listing: Listing) -> None:
+    """Before any photo is aligned."""
+    unlabelled = next((dataset.path for dataset in listing.training if dataset.unlabelled), None)
+    head = next((each.head.name for each in configs if each.head.name != "none"), None)
+    if unlabelled is None or head is None:
+        return
+    nameless = f"head={head} learns from person labels, and {unlabelled} has photos with none"
+    only_unlabelled = not any(dataset.labelled for dataset in listing.training)
+    require(
+        configs[0].teacher.path,
+        f"{nameless}: put them in a folder for each person, or distil with teacher=edgeface_xs"
+        + (" head=none" if only_unlabelled else ""),
+    )
+    require(not only_unlabelled, f"{nameless}: give head=none to learn from the teacher alone")
+
+
+def _counts(data: Data) -> str:
+    faces = data.faces
+    labelled, kind = int(faces.labelled.sum()), "synthetic images" if faces.synthetic else "images"
+    parts = [f"{labelled:,} {kind} of {len(faces.people):,} people"] if labelled else []
+    if labelled < len(faces):
+        parts.append(f"{len(faces) - labelled:,} unlabelled {kind}")
+    if data.dev:
+        parts.append(f"{len(data.dev.people):,} people held out")
+    else:
+        parts.append("too few people to hold any out" if labelled else "nobody held out (data.dev=PEOPLE adds checks)")
     if left_out := faces.overlap.get("left_out"):
-        parts += [f"{left_out:,} left out for being in LFW or a test split (data.keep_overlap=true keeps them)"]
+        parts.append(f"{left_out:,} left out for being in LFW or a test split (data.keep_overlap=true keeps them)")
     return ", ".join(parts)
 
 
@@ -124,7 +162,8 @@ def _owning(folder: Path) -> Iterator[None]:
 def _is_online(config: TrainConfig, teacher: Teacher, device: torch.device) -> bool:
     if config.teacher.mode != "auto":
         return config.teacher.mode == "online"
-    return bool(config.augment.mix or config.augment.reshape) or (device.type == "cuda" and teacher.in_torch)
+    needs_online = config.augment.mix or config.augment.reshape or (config.teacher.views or 1) > 1
+    return bool(needs_online) or (device.type == "cuda" and teacher.in_torch)
 
 
 def _teacher_sample(teacher: Teacher, cache: Path | None, faces: Faces, device: torch.device) -> torch.Tensor:
@@ -136,21 +175,33 @@ def _teacher_sample(teacher: Teacher, cache: Path | None, faces: Faces, device: 
     )
 
 
-def _sampler(students: list[Student], faces: Faces, yaw: Floats, trainer: Trainer) -> Sampler:
-    config = students[0].config
-    common = (faces.labels, config.batch, config.seed, trainer.global_rank, trainer.world_size)
-    if triplets := [student.config.head for student in students if student.config.head.name == "triplet"]:
-        return PeopleByPictures(*common, k=triplets[0].k)
-    # The fourth power puts about half of the draws on the most turned fiftieth of a web-photo dataset.
-    weights = np.minimum(np.abs(yaw), np.quantile(np.abs(yaw), 0.995)) ** 4 if config.turned else None
-    return Shuffled(*common, weights=weights, extra=config.turned)
+def _views(configs: list[TrainConfig], online: bool, device: torch.device) -> int:
+    """In how many steps each face that the teacher has seen is used."""
+    config = configs[0]
+    if config.teacher.views:
+        require(online or config.teacher.views == 1, "teacher.views needs teacher.mode=online")
+        return config.teacher.views
+    if not online or device.type != "cpu" or any(each.head.name == "triplet" for each in configs):
+        return 1
+    enough_faces = config.batch % _CPU_VIEWS == 0 and config.batch >= _CPU_VIEWS * _FEWEST_NEW_FACES
+    reaches_every_image = (_epochs(config) or math.inf) >= _CPU_VIEWS
+    return _CPU_VIEWS if enough_faces and reaches_every_image else 1
+
+
+def _sampler(configs: list[TrainConfig], data: Data, yaw: Floats, batch: int, trainer: Trainer) -> Sampler:
+    config = configs[0]
+    common = (data.faces.labels, batch, config.seed, trainer.global_rank, trainer.world_size, data.weights)
+    if triplets := [each.head for each in configs if each.head.name == "triplet"]:
+        return PKSampler(*common, k=triplets[0].k)
+    return Shuffled(*common, favoured=turned_weights(yaw) if config.turned else None, favoured_share=config.turned)
 
 
 def _compiles(config: TrainConfig, clock: Clock, device: torch.device) -> bool:
     if config.trainer.compile is not None:
         return config.trainer.compile
-    long = clock.steps * config.batch >= _COMPILE_IMAGES and clock.seconds >= 60 * _COMPILE_MINUTES
-    return long and device.type == "cuda" and bool(shutil.which(os.environ.get("CC", "gcc")))  # Triton needs one
+    images = min(clock.max_images, clock.max_steps * config.batch)
+    long = images >= _COMPILE_IMAGES and clock.max_seconds >= 60 * _COMPILE_MINUTES
+    return long and device.type == "cuda" and can_compile()
 
 
 def _provenance(config: TrainConfig, faces: Faces, device: torch.device, world: int) -> dict[str, Any]:
@@ -161,6 +212,7 @@ def _provenance(config: TrainConfig, faces: Faces, device: torch.device, world: 
         "name": config.data.name,
         "images": len(faces),
         "people": len(faces.people),
+        "unlabelled": int((~faces.labelled).sum()),
         "sha256": faces.fingerprint,
         "lfw_overlap": faces.overlap,
     }

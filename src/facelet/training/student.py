@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -9,10 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from facelet.data.faces import Faces
+from facelet.data.pack import UNLABELLED
 from facelet.models.backbones import BACKBONES, BackboneConfig, build_backbone
 from facelet.models.heads import HEADS, Classifier, Loss, directions
 from facelet.models.imagenet import load_imagenet
-from facelet.models.inference import raw_embeddings
+from facelet.models.inference import autocast, raw_embeddings
 from facelet.models.weights import Trained, load_trained
 from facelet.runtime.errors import require
 from facelet.training.config import TrainConfig
@@ -22,33 +24,70 @@ from facelet.training.teacher import Projection, at_size
 _SAMPLE = 4096  # crops that a fine-tuned model embeds, to place its new head
 
 
+def _starting_point(config: TrainConfig) -> Trained:
+    if not config.init:
+        start = Trained("", config.backbone, config.size, build_backbone(config.backbone, config.size), {})
+        if config.backbone.pretrained:
+            load_imagenet(cast(nn.Sequential, start.backbone), config.backbone.pretrained)
+        return start
+    start = load_trained(config.init, custom=config.backbone.name)
+    asked = dataclasses.replace(config.backbone, pretrained=None)
+    require(
+        asked in (BackboneConfig(), start.config) and config.size in (TrainConfig.size, start.size),
+        f"init={config.init} brings its own backbone and size: leave those out",
+    )
+    return start
+
+
+def _compatible_model(config: TrainConfig, start: Trained) -> Trained | None:
+    if not config.compatible_with:
+        return None
+    require(config.teacher.path, "compatible_with needs a teacher. Without one, a run stays near its init=")
+    model = load_trained(config.compatible_with, custom=config.backbone.name)
+    require(
+        model.config.embedding == start.config.embedding,
+        f"compatible_with={config.compatible_with} gives {model.config.embedding} values, "
+        f"and this model {start.config.embedding}",
+    )
+    return model
+
+
+def freeze_first_blocks(backbone: nn.Module, share: float) -> None:
+    """Their weights, and their norms' statistics too."""
+    require(isinstance(backbone, nn.Sequential), "optim.freeze needs a backbone that is an nn.Sequential of blocks")
+    blocks = list(backbone.children())
+    for block in blocks[: int(share * len(blocks))]:
+        block.requires_grad_(False).eval()
+
+
 class Student(nn.Module):
-    def __init__(self, config: TrainConfig, classes: int, device: torch.device) -> None:
+    def __init__(
+        self, config: TrainConfig, classes: int, device: torch.device, precision: torch.dtype = torch.float32
+    ) -> None:
         super().__init__()
-        self.config, self.name = config, config.label
-        if config.init:
-            start = load_trained(config.init, custom=config.backbone.name)
-            asked = dataclasses.replace(config.backbone, pretrained=None)
-            require(
-                asked in (BackboneConfig(), start.config) and config.size in (TrainConfig.size, start.size),
-                f"init={config.init} brings its own backbone and size: leave those out",
-            )
-        else:
-            start = Trained("", config.backbone, config.size, build_backbone(config.backbone, config.size), {})
-            if config.backbone.pretrained:
-                load_imagenet(cast(nn.Sequential, start.backbone), config.backbone.pretrained)
-        self.architecture, self.size, self.parent = start.config, start.size, start.training
+        self.config = config
+        self.name = config.label
+        self.precision = precision
+        start = _starting_point(config)
+        self.architecture = start.config
+        self.size = start.size
+        self.parent = start.training
+        self._compatible = _compatible_model(config, start)
         self.backbone = start.backbone.train()
         self.averaged = copy.deepcopy(self.backbone).requires_grad_(False)
         self.anchor = None
         if config.init and config.optim.anchor and not config.teacher.path:
-            self.anchor = copy.deepcopy(self.backbone.eval()).requires_grad_(False)
+            self.backbone.eval()  # freezes the norms
+            self.anchor = copy.deepcopy(self.backbone).requires_grad_(False)
+        if config.optim.freeze:
+            freeze_first_blocks(self.backbone, config.optim.freeze)
         head = HEADS.get(config.head.name)
         self.head = head(config.head, self.architecture.embedding, classes) if head else None
         self.projection: Projection | None = None
         layout = torch.channels_last if self.architecture.name in BACKBONES else torch.contiguous_format
         self.to(device=device, memory_format=layout)  # type: ignore[call-overload]
-        self.optimizers = build_optimizers(config.optim, self.backbone, self.head)
+        self.optimizers = build_optimizers(config.optim, self.backbone, self.head, bf16=precision == torch.bfloat16)
+        self.scaler = torch.GradScaler(device.type, enabled=precision == torch.float16)
         # Values that change from step to step live on the device, where a captured graph can read them.
         self.rate, self.ramp, self.blend, self.skip = (torch.zeros((), device=device) for _ in range(4))
         self._bind()
@@ -62,17 +101,27 @@ class Student(nn.Module):
 
     def begin(self, faces: Faces, teacher: Tensor | None) -> None:
         """Fit what depends on the data. `teacher` has its embeddings of `faces.sample(len(teacher))`."""
-        start = None
-        if self.config.init:
-            chosen = faces.sample(_SAMPLE if teacher is None else len(teacher))
-            start = torch.from_numpy(raw_embeddings(self.averaged.eval(), self.size, faces.take(chosen, self.size)))
-            if isinstance(self.head, Classifier):
-                # Random centres would tear the trained embedding apart in the first steps.
-                sums = torch.zeros(self.head.centres.shape).index_add_(0, torch.from_numpy(faces.labels[chosen]), start)
-                centres = self.head.centres.data
-                centres.copy_(directions(sums).where(sums.any(1, keepdim=True), centres.cpu()))
+        chosen = faces.sample(_SAMPLE if teacher is None else len(teacher))
+
+        @functools.cache
+        def embedded(backbone: nn.Module, size: int) -> Tensor:
+            return torch.from_numpy(raw_embeddings(backbone.eval(), size, faces.take(chosen, size)))
+
+        if self.config.init and isinstance(self.head, Classifier):
+            # Random centres would tear the trained embedding apart in the first steps.
+            labels = torch.from_numpy(faces.labels[chosen])
+            labelled = labels != UNLABELLED
+            centres = self.head.centres.data
+            start = embedded(self.averaged, self.size)
+            sums = torch.zeros(centres.shape).index_add_(0, labels[labelled], start[labelled])
+            centres.copy_(directions(sums).where(sums.any(1, keepdim=True), centres.cpu()))
         if teacher is not None:
-            self.projection = Projection(teacher, self.architecture.embedding, start).to(self.rate.device)
+            space = None
+            if self._compatible:
+                space = embedded(self._compatible.backbone.to(self.rate.device), self._compatible.size)
+            elif self.config.init:
+                space = embedded(self.averaged, self.size)
+            self.projection = Projection(teacher, self.architecture.embedding, space).to(self.rate.device)
 
     def schedule(self, step: int, progress: float) -> None:
         optim, warmup = self.config.optim, self.config.head.warmup
@@ -81,12 +130,12 @@ class Student(nn.Module):
         self.blend.fill_(1 / (1 + optim.average * step))
 
     def _embed(self, pixels: Tensor) -> Tensor:
-        with torch.autocast("cuda", torch.bfloat16, enabled=pixels.is_cuda, cache_enabled=False):
+        with autocast(pixels.device, self.precision):
             embeddings: Tensor = self.backbone(at_size(pixels, self.size))
         return embeddings.float()
 
     def forward(self, pixels: Tensor, labels: Tensor, teacher: Tensor | None) -> Loss:
-        """`labels` may cover only the first rows: the others are new faces, which only a teacher can judge."""
+        """pixels: (N, 3, H, W), 0 to 255. labels: (N,), some maybe `UNLABELLED`. teacher: (N, D), unit rows."""
         embeddings = self.embed(pixels)
         wanted = (len(pixels), self.architecture.embedding)
         require(
@@ -94,14 +143,14 @@ class Student(nn.Module):
             f"the backbone gives {tuple(embeddings.shape)}, and backbone.embedding asks for {wanted}",
         )
         unit = directions(embeddings)
-        loss, stats = (
-            self.head(embeddings[: len(labels)], labels, self.ramp) if self.head else Loss(unit.new_zeros(()), {})
-        )
+        loss, stats = self.head(embeddings, labels, self.ramp) if self.head else Loss(unit.new_zeros(()), {})
         if self.projection:
             stats["teacher_cosine"] = (unit * self.projection(teacher)).sum(1).mean()
             loss = loss + (self.config.teacher.weight if self.head else 1) * (1 - stats["teacher_cosine"])
         if self.anchor is not None:
-            stats["anchor_cosine"] = (unit * directions(self.anchor(at_size(pixels, self.size)))).sum(1).mean()
+            with autocast(pixels.device, self.precision):
+                anchored = self.anchor(at_size(pixels, self.size))
+            stats["anchor_cosine"] = (unit * directions(anchored)).sum(1).mean()
             loss = loss + self.config.optim.anchor * (1 - stats["anchor_cosine"])
         stats |= {"loss": loss, "spread": (unit - unit.mean(0)).norm(dim=1).mean()}
         return Loss(loss, {name: value.detach() for name, value in stats.items()})
@@ -109,27 +158,39 @@ class Student(nn.Module):
     @torch.no_grad()
     def update(self) -> None:
         """Step, unless a gradient is not finite, and move the average."""
-        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        self.skip.copy_(~nn.utils.clip_grad_norm_(trained, self.config.optim.clip).isfinite())
         for optimizer in self.optimizers:
-            optimizer.step()
+            self.scaler.unscale_(optimizer)
+        norm = nn.utils.clip_grad_norm_(self.backbone.parameters(), self.config.optim.clip)
+        if self.head and (gradients := [each.grad for each in self.head.parameters() if each.grad is not None]):
+            norm = norm + nn.utils.get_total_norm(gradients)
+        self.skip.copy_(~norm.isfinite())
+        for optimizer in self.optimizers:
+            optimizer.step()  # not through the scaler, which would wait for the device: `skip` does that job
             optimizer.zero_grad()
+        self.scaler.update()
         now, averaged = (_floats(module) for module in (self.backbone, self.averaged))
         change = torch._foreach_sub(now, averaged)
         torch._foreach_mul_(change, self.blend)
         torch._foreach_add_(averaged, change)
 
-    def is_finite(self) -> bool:
+    def has_diverged(self, skipped: float) -> bool:
+        """`skipped` is the share of recent steps. In fp16, skipping is normal while the loss scale comes down."""
+        return (skipped > 0.5 and self.scaler.get_scale() <= 1) or not self._is_finite()
+
+    def _is_finite(self) -> bool:
         return bool(torch.stack(torch._foreach_norm(_floats(self), float("inf"))).isfinite().all())
 
     def trained(self, training: dict[str, Any]) -> Trained:
         """The averaged weights, which are the run's result."""
         start = {"init": self.parent} if self.config.init else {"imagenet": bool(self.config.backbone.pretrained)}
         own = {"head": self.config.head.name, "synthetic": training["synthetic"] or self.parent.get("synthetic", False)}
+        if self._compatible:
+            own["compatible_with"] = self._compatible.fingerprint
         return Trained(self.name, self.architecture, self.size, self.averaged.eval(), training | start | own)
 
     def snapshot(self) -> dict[str, Any]:
-        return {"state": self.state_dict(), "optimizers": [optimizer.state_dict() for optimizer in self.optimizers]}
+        optimizers = [optimizer.state_dict() for optimizer in self.optimizers]
+        return {"state": self.state_dict(), "optimizers": optimizers, "scaler": self.scaler.state_dict()}
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         self.load_state_dict(snapshot["state"])
@@ -137,6 +198,8 @@ class Student(nn.Module):
             for saved, group in zip(state["param_groups"], optimizer.param_groups, strict=True):
                 saved["capturable"] = group.get("capturable")  # a run may move between a CPU and a GPU
             optimizer.load_state_dict(state)
+        if snapshot.get("scaler"):  # only a run in fp16 has one
+            self.scaler.load_state_dict(snapshot["scaler"])
         self._bind()
 
 

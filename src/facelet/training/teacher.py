@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from facelet.data.faces import Faces
 from facelet.data.parallel import tracked
-from facelet.models.inference import as_tensor
+from facelet.models.inference import as_tensor, autocast
 from facelet.models.third_party import load_timm
 from facelet.models.weights import find_weights, load_trained
 from facelet.runtime.assets import EDGEFACE_XS
@@ -37,11 +37,14 @@ class TeacherConfig:
     """`(pixel - mean) / std` and the channel order, for a teacher that is not facelet's."""
     mode: str = "auto"
     """`online`: on every augmented batch. `cached`: once on each image and its mirror. `auto`: online on a GPU."""
+    views: int | None = None
+    """In how many steps each face of an online teacher's is used, degraded anew. By default 4 on a CPU, 1 on a GPU."""
     weight: float = 30.0
     """Of the distillation loss, beside a head's."""
 
     def __post_init__(self) -> None:
         require(self.mode in MODES, f"teacher.mode={self.mode} is not one of {', '.join(MODES)}")
+        require(self.views is None or 1 <= self.views <= 16, f"teacher.views must be from 1 to 16, not {self.views}")
         require(self.weight > 0, f"teacher.weight must be positive, not {self.weight}")
         require({len(self.mean), len(self.std)} <= {1, 3}, "teacher.mean and teacher.std need one or three values")
         require(all(self.std), "teacher.std must not be zero")
@@ -71,8 +74,9 @@ class _Engine(nn.Module):
 class Teacher(nn.Module):
     """Raw NCHW pixels at any size in, unit embeddings out."""
 
-    def __init__(self, config: TeacherConfig) -> None:
+    def __init__(self, config: TeacherConfig, precision: torch.dtype = torch.float32) -> None:
         super().__init__()
+        self.precision = precision
         path = Path(str(config.path)).expanduser()
         path = models_folder() / path if not path.exists() and (models_folder() / path).exists() else path
         path = EDGEFACE_XS.path() if config.path == EDGEFACE_XS.file and not path.exists() else path
@@ -97,7 +101,9 @@ class Teacher(nn.Module):
         self.eval().requires_grad_(False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        with torch.autocast("cuda", torch.float16, enabled=pixels.is_cuda, cache_enabled=False):
+        # With no gradients there is nothing to underflow, so a GPU uses fp16, which is the finer of the two.
+        half_on_gpu = pixels.is_cuda and self.precision != torch.float32
+        with autocast(pixels.device, torch.float16 if half_on_gpu else self.precision):
             raw = self.network(at_size(pixels, self.size))
         return F.normalize(raw.float().nan_to_num(0, 0, 0))
 

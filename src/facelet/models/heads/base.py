@@ -43,7 +43,11 @@ def directions(embeddings: Tensor) -> Tensor:
 
 
 class Head(nn.Module):
-    """Called with embeddings, labels and `ramp`, the share of the margin that is in force."""
+    """Called with embeddings, labels and `ramp`, the share of the margin that is in force.
+
+    embeddings: (N, D). labels: (N,), negative for a row that names nobody. Such a row adds nothing to the loss. It is
+    masked and not removed, so that shapes stay static.
+    """
 
     def __init__(self, config: HeadConfig, embedding: int, classes: int) -> None:
         super().__init__()
@@ -70,14 +74,22 @@ class Classifier(Head):
 
     def forward(self, embeddings: Tensor, labels: Tensor, ramp: Tensor) -> Loss:
         centres: Tensor = self.centres
+        labelled = labels >= 0
+        labels = labels.clamp_min(0)
         count = max(round(len(centres) * self.config.sample), 2 * len(labels))
         if count < len(centres):
             priority = torch.rand(len(centres), device=centres.device).index_fill_(0, labels, 2)
             chosen = priority.topk(count).indices.sort().values
             centres, labels = centres[chosen], torch.searchsorted(chosen, labels)
         scores = self.scores(embeddings, centres)
-        loss = F.cross_entropy(self.logits(scores, labels, embeddings, ramp), labels)
-        return Loss(loss, {"accuracy": (scores.argmax(1) == labels).float().mean()})
+        losses = F.cross_entropy(self.logits(scores, labels, embeddings, ramp), labels, reduction="none")
+        right = (scores.argmax(1) == labels).float()
+        return Loss(masked_mean(losses, labelled), {"accuracy": masked_mean(right, labelled)})
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    """Zero if the mask is empty."""
+    return (values * mask).sum() / mask.sum().clamp_min(1)
 
 
 def add_angle(cosine: Tensor, angle: Tensor) -> Tensor:

@@ -12,10 +12,12 @@ class Triplet(Head):
     def forward(self, embeddings: Tensor, labels: Tensor, ramp: Tensor) -> Loss:
         unit = directions(embeddings)
         distance = 2 - 2 * unit @ unit.T
-        same = labels[:, None] == labels
-        negatives = (~same).sum(1, keepdim=True)
+        labelled = (labels[:, None] >= 0) & (labels >= 0)
+        same = labelled & (labels[:, None] == labels)
+        different = labelled & ~same
+        negatives = different.sum(1, keepdim=True)
         valid = same & ~torch.eye(len(same), dtype=torch.bool, device=same.device) & (negatives > 0)
-        nearest_first = distance.masked_fill(same, _FAR).sort(1).values
+        nearest_first = distance.masked_fill(~different, _FAR).sort(1).values
         if self.config.mining == "hard":
             positive = distance.masked_fill(~valid, -_FAR).amax(1, keepdim=True)
             negative, valid = nearest_first[:, :1], valid.any(1, keepdim=True)
