@@ -89,16 +89,6 @@ def test_a_student_can_join_another_models_embedding_space(trained_run):
         train(compose(*recipe, f"compatible_with={trained_run}", "backbone.embedding=16"))
 
 
-def test_frozen_blocks_keep_their_weights_and_statistics(trained_run):
-    recipe = [f"init={trained_run}", f"teacher.path={trained_run}", *QUICK[5:], "steps=3", "optim.freeze=0.5"]
-    before, after = (load_trained(run).backbone for run in (trained_run, train(compose(*recipe, "out=run"))))
-    same = [
-        all(torch.equal(a, b) for a, b in zip(old.state_dict().values(), new.state_dict().values(), strict=True))
-        for old, new in zip(before, after, strict=True)
-    ]
-    assert same == [True] * 3 + [False] * 4
-
-
 def test_a_run_begun_before_the_newer_keys_keeps_its_folder():
     assert compose("experiment=demo").folder == Path("runs/demo-f25935")
     assert compose("experiment=demo", "teacher.views=1").folder != Path("runs/demo-f25935")

@@ -5,26 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from facelet.bench.train import in_fresh_process, time_steps
-from facelet.commands.train import compose
 from facelet.data.synthetic import write_faces
-from facelet.models.backbones import build_backbone
-from facelet.models.weights import WEIGHTS, Trained
 from facelet.publish.budget import TOGETHER, plan
 from facelet.runtime.assets import EDGEFACE_XS
 from facelet.runtime.errors import FaceletError
 from facelet.training.config import TrainerConfig
 from facelet.training.hardware import choose_hardware
 
-BASELINE = "a run for each model, the teacher on every image, all layers trained, and fp32 on a CPU"
-_SHIPPED = ("facelet_s", "facelet_xs")
-
-
-def _write_random_zoo(zoo: Path) -> None:
-    """A step takes as long with any weights, and a wheel does not carry the whole zoo."""
-    for name in _SHIPPED:
-        config = compose(f"experiment={name}")
-        backbone = build_backbone(config.backbone, config.size)
-        Trained(name, config.backbone, config.size, backbone, {"synthetic": True}).save(zoo / name / WEIGHTS)
+BASELINE = "a run for each model, the teacher on every image, and fp32 on a CPU"
 
 
 def bench_zoo_step(scale: float) -> dict[str, Any]:
@@ -35,18 +23,17 @@ def bench_zoo_step(scale: float) -> dict[str, Any]:
         return {"not timed": str(error)}
     gpu = choose_hardware(TrainerConfig()).gpu
     steps = max(2, round((40 if gpu else 12) * min(1, scale)))
-    plainly = ["teacher.views=1", "optim.freeze=null", *([] if gpu else ["trainer.precision=fp32"])]
+    plainly = ["teacher.views=1", *([] if gpu else ["trainer.precision=fp32"])]
     with tempfile.TemporaryDirectory() as scratch:
-        photos, zoo = Path(scratch, "drawn.zip"), Path(scratch, "zoo")
+        photos = Path(scratch, "drawn.zip")
         write_faces(photos, range(max(8, round(60 * scale))), 10)
-        _write_random_zoo(zoo)
         # Compiling would take minutes for each run. `turned` changes which faces are drawn, and not the step.
         common = [f"data.path='{photos}'", "data.dev=null", "data.held_out=0", "turned=0"]
         common += ["trainer.checks=1", "trainer.compile=false"]
 
         def seconds_an_image(names: tuple[str, ...], settings: list[str]) -> float:
             out = Path(tempfile.mkdtemp(dir=scratch))
-            ((lead, companions),) = plan(names, 60, out, (zoo, zoo), common + settings)
+            ((lead, companions),) = plan(names, 60, out, None, common + settings)
             return in_fresh_process(time_steps, lead, steps, companions)["step"] / lead.batch
 
         plain = {name: seconds_an_image((name,), plainly) for name in TOGETHER}

@@ -22,7 +22,7 @@ MAX_BATCH = 16384
 PRECISIONS = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
 # Unset, these stay out of the run folder's hash, so that a run begun before they existed is found again.
-_ADDED_KEYS = ("backbone.min_channels", "compatible_with", "optim.freeze", "teacher.views")
+_ADDED_KEYS = ("backbone.min_channels", "compatible_with", "teacher.views")
 
 
 @dataclass
@@ -111,8 +111,6 @@ class TrainConfig:
             self.batch % views == 0 and self.batch >= 2 * views,
             f"batch={self.batch} must be teacher.views={views} times two or more faces",
         )
-        pretrained = self.init or self.backbone.pretrained
-        require(pretrained or not self.optim.freeze, "optim.freeze needs trained weights to keep: give init=")
         require(0 <= self.turned < 1, f"turned is a share from 0 to below 1, not {self.turned}")
         require(not (self.turned and self.head.name == "triplet"), "turned cannot be used with head=triplet")
         require(self.seed >= 0, f"seed must not be negative, not {self.seed}")

@@ -31,9 +31,6 @@ class OptimConfig:
     """The most that the backbone's gradient norm may be. As in InsightFace, the head's is left alone."""
     fine_tune: float = 0.1
     """A run with `init` multiplies the learning rate by this."""
-    freeze: float | None = None
-    """The share of the backbone's blocks, from the first, that keep the weights they start with. Those hold few of
-    the weights and much of the work, and need no backward pass."""
     anchor: float = 100.0
     """With `init` and no teacher, the weight of a loss that keeps embeddings near the starting model's. Its norms
     are then frozen too. Without it, a few people make the model forget all others. Zero suits a large dataset."""
@@ -43,7 +40,6 @@ class OptimConfig:
         require(self.schedule in SCHEDULES, f"optim.schedule={self.schedule} is not one of {', '.join(SCHEDULES)}")
         for name in ("lr", "clip", "fine_tune"):
             require(0 < getattr(self, name) < math.inf, f"optim.{name} must be positive, not {getattr(self, name)}")
-        require(0 <= (self.freeze or 0) < 1, f"optim.freeze is a share from 0 to below 1, not {self.freeze}")
         require(self.anchor >= 0, f"optim.anchor must not be negative, not {self.anchor}")
         for name in ("weight_decay", "warmup", "average"):
             require(0 <= getattr(self, name) < 1, f"optim.{name} must be from 0 to below 1, not {getattr(self, name)}")
@@ -105,12 +101,12 @@ def build_optimizers(
     config: OptimConfig, backbone: nn.Module, head: nn.Module | None, *, bf16: bool = False
 ) -> list[torch.optim.Optimizer]:
     """The caller sets each group's `lr`, and each optimizer's `found_inf`, which skips a step."""
-    trained = [p for p in (*backbone.parameters(), *(head.parameters() if head else ())) if p.requires_grad]
+    trained = [*backbone.parameters(), *(head.parameters() if head else ())]
     dense = []
     if config.name == "muon":
         kernels = [m.weight for m in backbone.modules() if isinstance(m, nn.Conv2d | nn.Linear)]
         # Depthwise and first layers are too thin to orthogonalise.
-        dense = [kernel for kernel in kernels if kernel.requires_grad and kernel.shape[1] > 3]
+        dense = [kernel for kernel in kernels if kernel.shape[1] > 3]
     rest = [p for p in trained if all(p is not d for d in dense)]
     groups = [
         {"params": [p for p in rest if p.ndim > 1], "weight_decay": config.weight_decay},

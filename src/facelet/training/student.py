@@ -52,14 +52,6 @@ def _compatible_model(config: TrainConfig, start: Trained) -> Trained | None:
     return model
 
 
-def freeze_first_blocks(backbone: nn.Module, share: float) -> None:
-    """Their weights, and their norms' statistics too."""
-    require(isinstance(backbone, nn.Sequential), "optim.freeze needs a backbone that is an nn.Sequential of blocks")
-    blocks = list(backbone.children())
-    for block in blocks[: int(share * len(blocks))]:
-        block.requires_grad_(False).eval()
-
-
 class Student(nn.Module):
     def __init__(
         self, config: TrainConfig, classes: int, device: torch.device, precision: torch.dtype = torch.float32
@@ -79,8 +71,6 @@ class Student(nn.Module):
         if config.init and config.optim.anchor and not config.teacher.path:
             self.backbone.eval()  # freezes the norms
             self.anchor = copy.deepcopy(self.backbone).requires_grad_(False)
-        if config.optim.freeze:
-            freeze_first_blocks(self.backbone, config.optim.freeze)
         head = HEADS.get(config.head.name)
         self.head = head(config.head, self.architecture.embedding, classes) if head else None
         self.projection: Projection | None = None
