@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ZOO := $(notdir $(wildcard zoo/*))
 PEERS := edgeface_xxs,mobilefacenet_foamliu,eigenfaces
-SUITES := lfw,cfp_fp,lfw@16,lfw@28,pose,lfw@distance,lfw@identify
+SUITES := lfw,cfp_fp,lfw@16,lfw@28,pose,lfw@distance,lfw@identify,strangers,dev@strangers,dev_pose@strangers,dev_profiles@strangers,dev@disguised
 comma := ,
 list = $(subst $() $(),$(comma),$(strip $(1)))
 

@@ -15,9 +15,10 @@ from facelet.device.adb import parse_log
 from facelet.device.base import TargetOptions
 from facelet.device.footprint import arena_estimate
 from facelet.device.validate import validate
+from facelet.export.files import write_file
 from facelet.export.fold import fold
 from facelet.export.integers import Limits
-from facelet.export.pipeline import describe, write_file
+from facelet.export.pipeline import describe
 from facelet.export.quantize import quantize
 from facelet.export.untrained import untrained
 from facelet.runtime import Embedder

@@ -15,8 +15,8 @@ from facelet.evaluation.models import Model
 from facelet.evaluation.pose import pitch_kept
 from facelet.evaluation.splits import score
 from facelet.evaluation.suites import open_suite
-from facelet.evaluation.trial import Trial, read_groups
-from facelet.runtime import FaceletError
+from facelet.evaluation.trial import Grouping, Trial, read_groups
+from facelet.runtime import FaceletError, Matcher
 from helpers import drawn, encoded, needs_detector, sample, write_files
 
 PEOPLE = 6
@@ -37,8 +37,8 @@ def trial(suite, threshold=0.6, groups=None):
     return Trial(
         Embeddings(Model({"name": "a", "precision": "b", "format": "c"}, "", read, None)),
         suite,
-        threshold,
-        groups or {},
+        Matcher(fixed=threshold),
+        groups=groups or (),
     )
 
 
@@ -103,7 +103,50 @@ def test_identification_and_groups(folders, tmp_path):
     assert verified["groups"]["hard"] == {"genuine": 2, "impostors": 4, "tar": 0, "far": 0}
     assert verified["at_threshold"] == {"genuine": 6, "impostors": 60, "tar": 66.667, "far": 0}
     with pytest.raises(FaceletError, match="names nobody"):
-        score(trial(folders, groups={"someone": "else"}))
+        score(trial(folders, groups=(Grouping("", {"someone": "else"}),)))
+
+
+def test_each_column_under_a_header_is_a_grouping(folders, tmp_path):
+    listing = "Person,Age,Kind\np0,10-19,a\np1,3-9,a\np2,3-9,b\np3,3-9,\n"
+    groups = read_groups(write_files(tmp_path, {"groups.csv": listing}) / "groups.csv")
+    members = trial(folders, groups=groups).members(np.arange(12))
+    assert [(name, own.sum() // 2) for name, own in members.items()] == [
+        ("age: (not listed)", 2),
+        ("age: 3-9", 3),
+        ("age: 10-19", 1),
+        ("kind: (not listed)", 3),
+        ("kind: a", 2),
+        ("kind: b", 1),
+    ]
+    with pytest.raises(FaceletError, match="head the first person"):
+        read_groups(write_files(tmp_path, {"bare.csv": listing.partition("\n")[2]}) / "bare.csv")
+
+
+def test_one_photo_a_person_counts_strangers_by_group(tmp_path):
+    """People 0 to 2 share one axis, and the others have their own."""
+    files = {f"p{person}/0.png": encoded(face) for person, face in enumerate(drawn(PEOPLE))}
+    axes = {face.tobytes(): np.eye(PEOPLE, dtype="f4")[max(2, person)] for person, face in enumerate(drawn(PEOPLE))}
+
+    def embed(crops):
+        return np.stack([axes.get(crop.tobytes(), np.ones(PEOPLE, "f4")) for crop in crops])
+
+    groups = (Grouping("", {f"p{person}": "alike" if person < 3 else "apart" for person in range(PEOPLE)}),)
+    model = Model({"name": "a", "precision": "b", "format": "c"}, "", embed, None)
+    suite = open_suite(str(write_files(tmp_path / "set", files)))
+    found = score(Trial(Embeddings(model), suite, Matcher(fixed=0.6), groups=groups))
+    named = {group: figures["named"] for group, figures in found["strangers"].items()}
+    assert named == {"everyone": pytest.approx(50, abs=6), "alike": 100, "apart": 0}
+    assert found["strangers"]["alike"] == {
+        "people": 3,
+        "enrolled": 2,
+        "judged": 100,
+        "named": 100,
+        "named_rightly": None,
+    }
+    disguised = score(Trial(Embeddings(model), suite, Matcher(fixed=0.6)), "disguised")["disguised"]
+    assert disguised["masked"]["matched"] == 100
+    with pytest.raises(FaceletError, match="needs two photos"):
+        score(trial(suite), "identify")
 
 
 def test_the_pinhole_camera():
@@ -133,7 +176,9 @@ def test_on_photos_a_missed_face_is_a_failure(tmp_path):
     anyone = Model(
         {"name": "a", "precision": "b", "format": "c"}, "", lambda crops: np.ones((len(crops), 2), np.float32), None
     )
-    found = score(Trial(Embeddings(anyone), suite, 0.5), "distance", Goal({"module": open_camera("module")}))
+    found = score(
+        Trial(Embeddings(anyone), suite, Matcher(fixed=0.5)), "distance", Goal({"module": open_camera("module")})
+    )
     assert found["degraded"] == "photos, before detection" and found["missed"][0] > 30 and found["missed"][-1] == 0
     assert np.add(found["tar"], found["missed"]) == pytest.approx(100, abs=0.01)
 

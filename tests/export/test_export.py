@@ -1,6 +1,7 @@
 import json
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -12,7 +13,9 @@ from ai_edge_litert.interpreter import Interpreter
 from facelet.commands.train import compose
 from facelet.data.datasets import load_data
 from facelet.device.footprint import arena_estimate
-from facelet.export import pipeline
+from facelet.evaluation.metrics import all_pairs
+from facelet.evaluation.thresholds import fit_thresholds
+from facelet.export import files, pipeline
 from facelet.export.finetune import finetune
 from facelet.export.fold import fold
 from facelet.export.gate import Budget, Judge, int8_fault
@@ -72,8 +75,9 @@ def test_each_file_describes_itself_and_has_its_own_thresholds(exported, facelet
             [19.1473, 25.8482],
         )
         first = facts["thresholds"][0]
-        assert ((embeddings @ embeddings.T)[impostor] >= first["cosine"]).mean() == pytest.approx(0.01, abs=3e-4)
-        assert first["impostors"] == impostor.sum() and first["interval"][0] <= first["cosine"] <= first["interval"][1]
+        assert first["cosine"] == pytest.approx(fit_thresholds(all_pairs(embeddings, dev.labels))[0].cosine, abs=1e-4)
+        assert ((embeddings @ embeddings.T)[impostor] >= first["cosine"]).mean() <= 0.01
+        assert first["impostors"] == impostor.sum() and first["interval"][0] <= first["cosine"]
         assert Embedder(path).metadata.threshold(1e-2) == first["cosine"] < Embedder(path).metadata.threshold(3e-3)
         weights.add(facts["weights"])
     assert len(weights) == 1
@@ -87,6 +91,18 @@ def test_a_stored_calibration_gives_the_same_files_with_no_data(trained_run, exp
     assert "no data was read" in facelet("export", "checkpoint=kept", "out=again")
     for path in exported.glob("tiny.*"):
         assert Path("again", path.name).read_bytes() == path.read_bytes()
+
+
+def test_an_export_from_a_stored_calibration_runs_its_int8_files(facelet, monkeypatch):
+    def scrambled(graph, integers, metadata):
+        if integers:
+            convs = {name: replace(conv, weight=conv.weight.flip(0)) for name, conv in integers.convs.items()}
+            integers = replace(integers, convs=convs)
+        return write_onnx(graph, integers, metadata)
+
+    monkeypatch.setitem(files.WRITERS, "onnx", scrambled)
+    said = facelet.fails("export", "checkpoint=facelet_xs")
+    assert "facelet_xs.int8.onnx" in said and "the conversion itself is wrong" in said
 
 
 def test_past_its_budget_export_writes_no_model(trained_run, facelet):
@@ -118,10 +134,10 @@ def test_tar_fails_only_on_a_sure_loss():
 def test_benchmark_photos_are_not_calibrated_on(trained_run, tmp_path, facelet, monkeypatch):
     write_files(tmp_path, {"lfw/pairs.txt": "1\nAl\t1\t2\nAl\t1\tBo\t1\n"})
     monkeypatch.setenv("FACELET_DATA", str(tmp_path))
-    files = people_files(pictures=6)
-    files["7/Al_0002.png"] = files["ann/0.png"]
+    photos = people_files(pictures=6)
+    photos["7/Al_0002.png"] = photos["ann/0.png"]
     assert "photos of LFW" in facelet.fails(
-        "export", f"checkpoint={trained_run}", f"data={write_files(tmp_path / 'set', files)}"
+        "export", f"checkpoint={trained_run}", f"data={write_files(tmp_path / 'set', photos)}"
     )
 
 

@@ -5,8 +5,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from facelet.device.footprint import operators
+from facelet.export.files import WEIGHT_LIMITS, WRITERS
 from facelet.export.fold import fold
-from facelet.export.pipeline import WEIGHT_LIMITS, WRITERS
 from facelet.export.quantize import damage, dead_channels, dequantized, quantize
 from facelet.export.untrained import untrained
 from facelet.models.backbones import BACKBONES, BackboneConfig

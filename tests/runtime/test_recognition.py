@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import socket
@@ -13,10 +14,12 @@ import numpy as np
 import pytest
 
 from facelet.commands.recognition import open_detector
+from facelet.data.cropping import Cropper, Photo
 from facelet.runtime import FaceletError, Gallery, Quality, Recognizer, read_image
-from facelet.runtime.detectors import Face, YuNet, find_subject
+from facelet.runtime.detectors import Face, YuNet, find_faces, find_subject
 from facelet.runtime.enrolment import enrol
-from facelet.runtime.images import resize
+from facelet.runtime.gallery import Person
+from facelet.runtime.images import decode, resize
 from facelet.runtime.metadata import TEMPLATE
 from facelet.runtime.recognizer import View
 from facelet.runtime.video import Video
@@ -46,7 +49,7 @@ def test_quality_names_its_reasons():
     assert quality.of_face(Face(box / 5, POINTS, 1), crop) == "too small"
     assert (
         quality.of_face(Face(box, turned, 1), crop) == "too turned"
-        and Quality(max_turn=9).of_face(Face(box, turned, 1), crop) is None
+        and Quality(max_turn=9, max_yaw=90).of_face(Face(box, turned, 1), crop) is None
     )
     assert (
         quality.of_crop(crop // 16) == "too dark"
@@ -62,13 +65,15 @@ def test_blank_and_noise_crops_match_nobody_even_if_enrolled():
         [noise, resize(noise[:56, :56], 112, 112), *(np.full_like(noise, level) for level in (0, 128, 255))]
     ):
         view = recognizer.view_of_crop(crop)
-        enrol(recognizer, gallery, str(number), {"crop": view}, {})
+        with pytest.raises(FaceletError, match=view.problem):
+            enrol(recognizer, gallery, str(number), {"crop": view}, {})
+        gallery.put(Person(str(number), view.vector[None], ("unknown",)))
         answer = recognizer.match(view, gallery)
         assert (answer.name, answer.status) == (None, "too poor to judge")
 
 
 def test_enrolment_keeps_different_views_and_drops_strangers():
-    recognizer, axes = Recognizer(detector=None), np.eye(192, dtype=np.float32)
+    recognizer, axes = Recognizer(detector=None, cosine=0.3), np.eye(192, dtype=np.float32)
     gallery = Gallery("people.db", recognizer.embedder, create=True)
 
     def view(who, variation, nose=(0, 3.5)):
@@ -121,6 +126,40 @@ def test_awkward_photos(photos, facelet):
         [None, "ann"],
     )
     assert "gone.png: No such file" in facelet.fails("identify", "gone.png", "two.png", *GALLERY)
+
+
+@pytest.mark.parametrize("quarters", [1, 2, 3])
+def test_a_photo_on_its_side_or_head_is_turned_upright(photos, quarters):
+    recognizer = Recognizer()
+    for person in photos[:10]:
+        upright = read_image(person[0])
+        turned = np.ascontiguousarray(np.rot90(upright, quarters))
+        expected = recognizer.subject(upright).vector
+        assert recognizer.subject(turned).vector @ expected > 0.8
+        assert (
+            max(recognizer.view(turned, face).vector @ expected for face in find_faces(recognizer.detector, turned))
+            > 0.8
+        )
+        (outcome,) = Cropper()([Photo(encoded(turned), None)])
+        assert (
+            recognizer.embedder.embed(np.frombuffer(outcome.stored, "u1").reshape(1, 112, 112, 3))[0] @ expected > 0.8
+        )
+
+
+def test_a_profile_is_too_turned_and_a_three_quarter_view_is_not():
+    needs_detector()
+    archive, recognizer = zipfile.ZipFile(real("FACELET_DATA", "diverse/dev-pose.zip")), Recognizer()
+    for name in archive.namelist()[:60]:
+        assert recognizer.subject(decode(archive.read(name))).problem == ("too turned" if "profile" in name else None)
+
+
+def test_a_crop_upside_down_is_not_enrolled():
+    archive, recognizer = zipfile.ZipFile(real("FACELET_DATA", "celeba/dev.zip")), Recognizer(detector=None)
+    crops = [decode(archive.read(name)) for name in archive.namelist()[::24]]
+    assert {recognizer.view_of_crop(crop).problem for crop in crops} <= {None, "too dark"}
+    views = [recognizer.view_of_crop(np.ascontiguousarray(crop[::-1, ::-1])) for crop in crops]
+    assert sum(view.problem == "too like other faces" for view in views) >= 75
+    assert not any(recognizer.verify(*pair)["same"] for pair in itertools.combinations(views, 2))
 
 
 def test_verify(photos, facelet):

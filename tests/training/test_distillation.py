@@ -52,7 +52,7 @@ def test_a_head_learns_its_people_among_unlabelled_photos(trained_run, tmp_path,
     write_files(tmp_path / "flat", flat_files(40))
     write_files(tmp_path / "people", people_files(pictures=8))
     recipe = ["data.path=[{path:people,weight:2},flat]", f"teacher.path={trained_run}", f"head={head}"]
-    last = metrics(train(compose(*TINY, *recipe, "steps=50", "batch=16", "trainer.log_steps=10", "out=run")))[-1]
+    last = metrics(train(compose(*TINY, *recipe, "steps=100", "batch=16", "trainer.log_steps=10", "out=run")))[-1]
     assert float(last["teacher_cosine"]) > 0.6
     assert float(last["accuracy"]) > 0.8 if head == "arcface" else float(last["active"]) < 0.3
 

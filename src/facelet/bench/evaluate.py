@@ -11,6 +11,7 @@ from facelet.evaluation.metrics import all_pairs
 from facelet.evaluation.models import open_models
 from facelet.evaluation.splits import score
 from facelet.evaluation.suites import open_suite
+from facelet.evaluation.thresholds import fit_thresholds
 from facelet.evaluation.trial import Trial
 from facelet.runtime.embedder import unit
 from facelet.runtime.probe import processor
@@ -37,7 +38,7 @@ def bench_evaluate(model_name: str, suite_name: str, scale: float) -> dict[str, 
     vectors = unit(random.normal(size=(labels[-1] + 1, 512))[labels] + random.normal(size=(count, 512)))
     tracemalloc.start()
     start = time.perf_counter()
-    all_pairs(vectors, labels).thresholds()
+    fit_thresholds(all_pairs(vectors, labels))
     pairs = {
         "images": count,
         "seconds": round(time.perf_counter() - start, 1),

@@ -12,7 +12,7 @@ from facelet.evaluation.distance import Goal
 from facelet.evaluation.embeddings import Embeddings
 from facelet.evaluation.models import Model, open_models
 from facelet.evaluation.results import Result, read_results, record
-from facelet.evaluation.splits import needs_threshold, operating_point, score, split_name
+from facelet.evaluation.splits import find_matcher, needs_threshold, score, split_name
 from facelet.evaluation.suites import Suite, dev_path, open_suite, refuse_test_data
 from facelet.evaluation.table import all_tables, as_markdown
 from facelet.evaluation.trial import Trial, read_groups
@@ -29,13 +29,14 @@ class EvaluateOptions:
     model: list[str] = field(default_factory=list)
     """Exported files or folders of them, runs, checkpoints, zoo models, eigenfaces, or presets such as edgeface_xxs."""
     suite: list[str] = field(default_factory=lambda: ["lfw"])
-    """lfw, cfp_fp, cfp_ff, cplfw, calfw, vggface2_pose, pose, dev, synthetic, or the path of a .bin pack, a pair list
-    or identity folders. Add @16 (pixels), @dark, @angle, @distance or @identify for a split. Empty only times."""
+    """lfw, cfp_fp, cfp_ff, cplfw, calfw, vggface2_pose, pose, strangers, dev, dev_pose, dev_profiles, synthetic, or the
+    path of a .bin pack, a pair list or identity folders. Add @16 (pixels), @dark, @angle, @distance, @identify,
+    @strangers or @disguised for a split. Empty only times."""
     out: str = "results"
     images: str | None = None
     """Where the suite's photos are, if not in FACELET_DATA or beside the pair list."""
     groups: str | None = None
-    """A CSV of person and group, to break every suite down by."""
+    """A CSV of person and one or more groups, to break every suite down by."""
     mirror: bool = False
     """Add each mirror image's embedding, as papers do and devices do not."""
     far: float = 1e-3
@@ -101,7 +102,7 @@ def _models(options: EvaluateOptions, synthetic: bool) -> list[Model]:
 
 def run_evaluate(options: EvaluateOptions) -> list[Result]:
     goal = Goal({name: open_camera(name) for name in options.camera}, options.tar, options.metres, options.probes)
-    groups = read_groups(Path(options.groups).expanduser()) if options.groups else {}
+    groups = read_groups(Path(options.groups).expanduser()) if options.groups else ()
     splits = [split_name(name) for name in options.suite]
     synthetic = set(dict(splits)) == {"synthetic"}
     models = _models(options, synthetic)  # before the suites, which may take minutes to prepare
@@ -121,10 +122,14 @@ def run_evaluate(options: EvaluateOptions) -> list[Result]:
     for model, timing in zip(models, timings, strict=True):
         embeddings, scored = Embeddings(model, mirror=options.mirror), {}
         embeddings.load()
-        point = operating_point(embeddings, options.far, held_out if needed else None)
+        matcher, origin = find_matcher(embeddings, held_out if needed else None) or (None, None)
+        point = matcher and {"far": options.far, "cosine": round(matcher.threshold(options.far), 4), "from": origin}
         require(point or not needed, f"{model.label} ships no threshold: give dev=PATH, identity folders to fit one on")
         for name, split in splits:
-            trial = Trial(embeddings, suites[name], point["cosine"] if point else None, groups)
+            listed = suites[name].groups
+            trial = Trial(
+                embeddings, suites[name], matcher, options.far, groups or (read_groups(listed) if listed else ())
+            )
             label = suites[name].name + f"@{split}" * bool(split) + "+mirror" * options.mirror
             scored[label] = score(trial, split, goal) | {"threshold": point}
         embeddings.save()

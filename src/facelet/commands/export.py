@@ -1,24 +1,45 @@
 """`facelet export`."""
 
+import contextlib
 import dataclasses
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from omegaconf import MISSING, OmegaConf
 
 from facelet.commands.options import parse
+from facelet.data.config import DataConfig
+from facelet.data.datasets import load_data, load_held_out
+from facelet.data.faces import Faces
+from facelet.data.split import SPLIT, Split
+from facelet.evaluation.formats import Table, markdown
+from facelet.evaluation.models import model_files
+from facelet.evaluation.suites import refuse_test_data
+from facelet.export.crowding import MAX_COHORT, MIN_COHORT
+from facelet.export.decision import Evidence
+from facelet.export.gate import Budget
+from facelet.export.parent import find_parent
+from facelet.export.pipeline import Calibration, export
+from facelet.export.refit import refit
+from facelet.export.stored import CALIBRATION
+from facelet.models.weights import WEIGHTS, Trained, find_weights, load_trained
+from facelet.runtime.embedder import Embedder
 from facelet.runtime.errors import FaceletError, require
 from facelet.runtime.files import bundled
 
 
 @dataclass
 class ExportOptions:
-    """Write float and int8 TFLite and ONNX files, run each, and fail if one is not good enough."""
+    """Write float and int8 TFLite and ONNX files, run each, and fail if one is not good enough.
+
+    With an export or zoo folder, and dev= but no data=, only the thresholds change.
+    """
 
     checkpoint: str = MISSING
-    """A run folder, a checkpoint, a weights file, a zoo folder or a zoo model's name."""
+    """A run folder, a checkpoint, a weights file, an export or zoo folder, or a zoo model's name."""
     out: str | None = None
     """The folder to write. By default exports/NAME."""
     name: str | None = None
@@ -27,6 +48,12 @@ class ExportOptions:
     calibration that a zoo folder stores."""
     dev: str | None = None
     """Held-out people, for the checks and thresholds. By default those of the data."""
+    cohort: str | None = None
+    """Faces of many kinds, labelled or not, to learn crowding from: a path or a data config. By default the parent's
+    crowding is kept, or else it is learned from the data."""
+    parent: str | None = None
+    """The export or zoo folder of the model that this one was fine-tuned from, whose thresholds make up for few
+    held-out people. By default it is sought in the run's init= and in the zoo."""
     crops: int = 1024
     """How many to calibrate on. More take longer, and lose a little less."""
     finetune: int = 0
@@ -41,25 +68,25 @@ class ExportOptions:
     """module:callable of a backbone of your own. Naming it allows the import."""
 
 
-def _data_config(options: ExportOptions, weights: Path) -> Any:
-    from facelet.data.config import DataConfig
-
-    stored: Any = {"path": options.data}
-    if options.data is None:
-        require((weights.parent / "config.yaml").exists(), f"{options.checkpoint} names no data: give data=PATH")
-        stored = OmegaConf.select(OmegaConf.load(weights.parent / "config.yaml"), "data", default={})
-    elif not Path(options.data).exists() and (named := bundled("configs") / "data" / f"{options.data}.yaml").exists():
-        stored = OmegaConf.load(named)
-    config: Any = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(DataConfig), stored))
-    return dataclasses.replace(config, dev=options.dev or config.dev)
+def _of_run(weights: Path, key: str) -> Any:
+    config = weights.parent / "config.yaml"
+    return OmegaConf.select(OmegaConf.load(config), key) if config.exists() else None
 
 
-def _run_data(options: ExportOptions, weights: Path, training: dict[str, Any]) -> tuple[Any, Any]:
+def _data_config(stored: Any) -> DataConfig:
+    """From a run's config, a path, or the name of a data config."""
+    if isinstance(stored, str):
+        named = bundled("configs") / "data" / f"{stored}.yaml"
+        stored = OmegaConf.load(named) if named.exists() and not Path(stored).exists() else {"path": [stored]}
+    return cast(DataConfig, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(DataConfig), stored)))
+
+
+def _run_data(options: ExportOptions, weights: Path, training: dict[str, Any]) -> tuple[Faces, Faces | None]:
     """Calibration crops and held-out people. Of the run's own data, those are the people that the run held out."""
-    from facelet.data.datasets import load_data
-    from facelet.data.split import SPLIT, Split
-
-    config = _data_config(options, weights)
+    stored = options.data or _of_run(weights, "data")
+    require(stored, f"{options.checkpoint} names no data: give data=PATH")
+    config = _data_config(stored)
+    config = dataclasses.replace(config, dev=options.dev or config.dev)
     if options.data or config.dev_paths():
         return load_data(config)
     if (weights.parent / SPLIT).exists():
@@ -72,60 +99,127 @@ def _run_data(options: ExportOptions, weights: Path, training: dict[str, Any]) -
     return faces, held_out
 
 
-def run_export(options: ExportOptions) -> tuple[Path, dict[str, Any]]:
-    from facelet.evaluation.suites import refuse_test_data
-    from facelet.export.gate import Budget
-    from facelet.export.pipeline import Calibration, export
-    from facelet.export.stored import CALIBRATION
-    from facelet.models.weights import find_weights, load_trained
+def _evidence(options: ExportOptions, held_out: Faces | None, faces: Faces | None, parent: Embedder | None) -> Evidence:
+    if options.cohort is None:
+        return Evidence(held_out, faces, parent)
+    with _speaking_of("cohort"):
+        cohort, _ = load_data(dataclasses.replace(_data_config(options.cohort), dev=None, held_out=0))
+    require(len(cohort) >= MIN_COHORT, f"cohort= needs at least {MIN_COHORT} faces, and has {len(cohort)}")
+    refuse_test_data(cohort)
+    return Evidence(held_out, cohort, parent, MAX_COHORT)
 
+
+@contextlib.contextmanager
+def _speaking_of(key: str) -> Iterator[None]:
+    """The data's messages name the keys of `train`."""
+    try:
+        yield
+    except FaceletError as error:
+        raise FaceletError(str(error).replace("data.path", key).replace("data.dev", "dev")) from None
+
+
+def _parent(options: ExportOptions, trained: Trained, weights: Path, faces: Faces) -> Embedder | None:
+    if options.parent:
+        parent = find_parent(trained, [_folder(options.parent)], faces)
+        require(
+            parent, f"parent={options.parent} has no int8 ONNX file with thresholds in this model's embedding space"
+        )
+        return parent
+    folders = [] if _of_run(weights, "data") else [weights.parent]
+    if "init" in trained.training or "compatible_with" in trained.training:
+        folders += [_folder(name) for key in ("init", "compatible_with") if (name := _of_run(weights, key))]
+        folders += sorted(bundled("zoo").glob("*/"))
+    return find_parent(trained, folders, faces)
+
+
+def _folder(name: str) -> Path:
+    path = Path(name).expanduser()
+    return bundled("zoo") / name if not path.exists() and (bundled("zoo") / name).is_dir() else path
+
+
+def _out(options: ExportOptions, name: str) -> Path:
+    require(re.fullmatch(r"\w[\w.-]*", name), f"name={name} may hold letters, digits, _, - and . only")
+    out = Path(options.out or Path("exports", name)).expanduser()
+    require(not out.is_file(), f"out={out} is a file, not a folder")
+    return out
+
+
+def _refit(options: ExportOptions, files: list[Path]) -> tuple[Path, dict[str, Any]]:
+    for key in ("name", "parent", "crops", "finetune", "min_cosine", "max_tar_loss", "layers"):
+        require(
+            getattr(options, key) == getattr(ExportOptions, key),
+            f"{key}= has no effect on a refit, which keeps the weights: give data= as well to quantize again",
+        )
+    require(options.dev, "a refit needs held-out people: give dev=PATH")
+    before = Embedder(files[0])
+    assert before.metadata
+    out, folder = _out(options, before.metadata.name), files[0].parent
+    with _speaking_of("dev"):
+        held_out = load_held_out(options.dev)
+    refuse_test_data(held_out)
+    trained = load_trained(folder, custom=options.backbone) if (folder / WEIGHTS).exists() else None
+    evidence = _evidence(options, held_out, None, before if before.metadata.thresholds else None)
+    return out, refit(files, out, evidence, trained)
+
+
+def run_export(options: ExportOptions) -> tuple[Path, dict[str, Any]]:
+    folder = _folder(options.checkpoint)
+    exported = model_files(str(folder)) if folder.is_dir() and not (folder / "config.yaml").exists() else []
+    if exported and options.data is None and (options.dev or options.cohort or not (folder / WEIGHTS).exists()):
+        return _refit(options, exported)
     weights, budget = find_weights(options.checkpoint), Budget(options.min_cosine, options.max_tar_loss)
     trained = load_trained(weights, custom=options.backbone)
     trained.name = options.name or trained.name
-    require(re.fullmatch(r"\w[\w.-]*", trained.name), f"name={trained.name} may hold letters, digits, _, - and . only")
-    out = Path(options.out or Path("exports", trained.name)).expanduser()
-    require(not out.is_file(), f"out={out} is a file, not a folder")
-    stored = weights.parent / CALIBRATION
-    if stored.exists() and options.data is None and not (weights.parent / "config.yaml").exists():
-        require(not options.finetune and not options.dev, "finetune= and dev= need data= as well")
+    out, stored = _out(options, trained.name), weights.parent / CALIBRATION
+    if stored.exists() and options.data is None and not _of_run(weights, "data"):
+        for key in ("dev", "cohort", "parent", "crops", "finetune"):
+            require(getattr(options, key) == getattr(ExportOptions, key), f"{key}= needs data= as well")
         return out, export(trained, out, stored, budget, rank=options.layers)
-    try:
+    with _speaking_of("data"):
         faces, held_out = _run_data(options, weights, trained.training)
-    except FaceletError as error:
-        raise FaceletError(str(error).replace("data.path=", "data=")) from None
     for each in filter(None, (faces, held_out)):
         refuse_test_data(each)
     require(
         trained.training.get("synthetic") or not faces.synthetic,
         "a model of real faces must be calibrated on real crops",
     )
-    return out, export(
-        trained, out, Calibration(faces, held_out, options.crops, options.finetune), budget, rank=options.layers
-    )
+    evidence = _evidence(options, held_out, faces, _parent(options, trained, weights, held_out or faces))
+    calibration = Calibration(faces, evidence, options.crops, options.finetune)
+    return out, export(trained, out, calibration, budget, rank=options.layers)
+
+
+def _threshold_notes(report: dict[str, Any]) -> list[str]:
+    calibration, files = report["calibration"], report["files"].values()
+    if not any(file["thresholds"] for file in files):
+        return ["The files carry no thresholds, for lack of held-out people: give dev=PATH."]
+    people = f"{(calibration.get('held_out') or {}).get('people', 'no')} held-out people"
+    notes = [f"Thresholds come from {people}."]
+    if calibration.get("thresholds_from") == "parent":
+        notes = [f"Thresholds come from those of {calibration['parent']['name']}, and {people}."]
+    elif calibration.get("thresholds_from") == "unlabelled photos":
+        notes = [f"Thresholds come from unlabelled photos, taken as strangers, and {people}."]
+    if not any(file.get("crowding") for file in files):
+        notes.append(f"One threshold serves all faces. For crowding, give cohort=PATH with {MIN_COHORT} or more.")
+    return notes
 
 
 def summary(report: dict[str, Any]) -> str:
-    from facelet.evaluation.formats import Table, markdown
-
     rows, notes = [], []
     for name, file in report["files"].items():
-        tar = file.get("tar")
+        cosine, tar = file.get("mean_cosine"), file.get("tar")
         change = f"{tar['file']:.1f} (float {tar['float']:.1f}) at FAR {tar['far']:.0e}" if tar else ""
         rows.append(
-            [name, f"{file['bytes'] / 1000:,.0f}", f"{file['mean_cosine']:.4f}", change, f"{file['host_ms']:.2f}"]
+            [name, f"{file['bytes'] / 1000:,.0f}", f"{cosine:.4f}" if cosine else "", change, f"{file['host_ms']:.2f}"]
         )
-        twin = report["files"][".float.".join(name.rsplit(".int8.", 1))]
+        twin = report["files"].get(".float.".join(name.rsplit(".int8.", 1)), file)
         if file["host_ms"] > twin["host_ms"]:
             notes.append(f"{name} is slower than float on this CPU. `facelet validate` times it on your device.")
-    if not any(file["thresholds"] for file in report["files"].values()):
-        notes.append("The files carry no thresholds, for lack of held-out people: give dev=PATH.")
+    notes += _threshold_notes(report)
     if not report["measured_now"]:
         notes.append("The int8 figures and thresholds are the stored ones: no data was read.")
     if report["synthetic"]:
         notes.append("Made with synthetic faces, and marked so: these files are of no use on real ones.")
-    return "\n".join(
-        [markdown(Table("", ["File", "KB", "Cosine to PyTorch", "Held-out TAR", "ms here"], rows)), *notes]
-    )
+    return "\n".join([markdown(Table("", ["File", "KB", "Cosine to float", "Held-out TAR", "ms here"], rows)), *notes])
 
 
 def main(arguments: list[str]) -> None:

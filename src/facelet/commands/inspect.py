@@ -20,6 +20,8 @@ def describe_model(path: Path) -> dict[str, Any]:
     embedder = Embedder(path)
     assert embedder.metadata
     facts = json.loads(embedder.metadata.to_json())
+    if facts["crowding"]:
+        del facts["crowding"]["net"]
     facts["self_test"] = f"passed in {embedder.engine.name}"
     return {"kind": "model", "bytes": path.stat().st_size, **facts, "delegation": embedder.engine.delegation()}
 

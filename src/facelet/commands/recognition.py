@@ -58,12 +58,11 @@ def _recognizer(
         Quality.min_turn,
         Quality.max_turn,
     ),
+    max_yaw: Annotated[float, typer.Option(help="In degrees. 90 judges full profiles too.")] = Quality.max_yaw,
 ) -> Recognizer:
     require(cosine is None or distance is None, "give --cosine or --distance, not both")
-    quality, threshold = (
-        Quality(min_side, min_brightness, min_sharpness, *turn),
-        cosine if distance is None else 1 - distance**2 / 2,
-    )
+    quality = Quality(min_side, min_brightness, min_sharpness, *turn, max_yaw)
+    threshold = cosine if distance is None else 1 - distance**2 / 2
     embedder = open_embedder(model)
     if embedder.metadata and embedder.metadata.synthetic:
         typer.echo(f"{embedder.path} was made with synthetic faces, and is of no use on real ones", err=True)

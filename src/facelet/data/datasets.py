@@ -124,14 +124,7 @@ class Listing:
 
     def _people(self, paths: Any) -> list[Dataset]:
         level = self._config.level or None  # zero speaks of the training photos alone
-        datasets = [Dataset(path, self._how, level) for path in expand(paths, "data.dev")]
-        for dataset in datasets:
-            require(
-                not dataset.unlabelled,
-                f"held-out people need person labels, and {dataset.path} has photos with none: "
-                "give data.dev a folder for each person",
-            )
-        return datasets
+        return _labelled_datasets(paths, self._how, level)
 
     def load(self, split: Split | None = None) -> Data:
         """Align what is not in the cache. `split` names the people to hold out, in place of a new draw."""
@@ -158,6 +151,24 @@ class Listing:
             further.append((config, people))
         weights = np.array(self._weights)[faces.part_numbers] if len(set(self._weights)) > 1 else None
         return Data(faces, weights, dev, split, further)
+
+
+def _labelled_datasets(paths: Any, how: Preparation | None = None, level: int | None = None) -> list[Dataset]:
+    datasets = [Dataset(path, how, level) for path in expand(paths, "data.dev")]
+    for dataset in datasets:
+        require(
+            not dataset.unlabelled,
+            f"held-out people need person labels, and {dataset.path} has photos with none: "
+            "give data.dev a folder for each person",
+        )
+    return datasets
+
+
+def load_held_out(paths: Any) -> Faces:
+    """People to verify on, where there is no training set to keep them apart from."""
+    faces = thinned(Faces.of([dataset.crops() for dataset in _labelled_datasets(paths)]))
+    require(len(faces.people) > 1, f"data.dev needs two people or more, and {paths} has {len(faces.people)}")
+    return faces
 
 
 def _apart_from(training: Faces, datasets: list[Dataset]) -> Faces:

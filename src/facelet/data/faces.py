@@ -56,6 +56,11 @@ class Faces:
     def labelled(self) -> NDArray[np.bool_]:
         return np.asarray(self.labels != UNLABELLED)
 
+    @cached_property
+    def distinct_labels(self) -> Indices:
+        """As `labels`, with each unlabelled photo taken for a person of its own."""
+        return np.where(self.labelled, self.labels, len(self.people) + np.cumsum(~self.labelled) - 1)
+
     @property
     def part_numbers(self) -> Indices:
         """Which of `parts` each crop is in."""

@@ -84,9 +84,8 @@ def by_distance(trial: Trial, goal: Goal) -> dict[str, Any]:
     enrolled, labels = trial.embeddings.of(trial.suite.faces, rows[:, 0]), trial.suite.faces.labels[rows[:, 0]]
     accepted, strangers = [], []
     for size in range(len(PIXELS)):
-        matches = (trial.embeddings.of_crops(crops[size])[places] @ enrolled.T >= trial.cosine) & found[
-            size, places, None
-        ]
+        probes = trial.embeddings.of_crops(crops[size])[places]
+        matches = (trial.scores(probes, enrolled) >= trial.threshold) & found[size, places, None]
         accepted.append(matches.diagonal())
         strangers.append(percent(matches[labels[:, None] != labels]))
     tars = list(map(percent, accepted))

@@ -11,11 +11,10 @@ from facelet.data.config import MAIN_SET, VerificationConfig
 from facelet.data.datasets import Data
 from facelet.data.faces import Faces
 from facelet.evaluation.camera import at_pixels
-from facelet.evaluation.metrics import FARS, MIN_FALSE_ACCEPTS, Flags, Scores, all_pairs
+from facelet.evaluation.metrics import FARS, MIN_FALSE_ACCEPTS, Flags, OperatingPoint, Scores, all_pairs
 from facelet.runtime.engines import Floats
 from facelet.runtime.errors import require
 from facelet.runtime.images import Pixels
-from facelet.runtime.metadata import Threshold
 
 Embed = Callable[[Pixels], Floats]
 """From (N, 112, 112, 3) crops to (N, D) unit embeddings."""
@@ -26,7 +25,7 @@ class Verified:
     """A model's figures on one set."""
 
     eer: float
-    rates: list[Threshold]
+    rates: list[OperatingPoint]
     """TAR at each rate that the set supports. The last is the set's own figure."""
 
     @property

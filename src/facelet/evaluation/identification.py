@@ -31,12 +31,13 @@ def identification(trial: Trial) -> dict[str, Any]:
             enrolled = np.isin(labels, people)
             known = random.permutation(np.setdiff1d(np.flatnonzero(enrolled), first))[:_PROBES]
             strangers = random.permutation(np.flatnonzero(~enrolled))[:_PROBES]
-            scores = vectors[known] @ vectors[first[people]].T
+            scores = trial.scores(vectors[known], vectors[first[people]])
             right = people[scores.argmax(1)] == labels[known]
-            trials["rank1"].append((known, right))
-            trials["named_rightly"].append((known, right & (scores.max(1) >= trial.cosine)))
+            nearest = people[(vectors[known] @ vectors[first[people]].T).argmax(1)]
+            trials["rank1"].append((known, nearest == labels[known]))
+            trials["named_rightly"].append((known, right & (scores.max(1) >= trial.threshold)))
             trials["strangers_accepted"].append(
-                (strangers, (vectors[strangers] @ vectors[first[people]].T).max(1) >= trial.cosine)
+                (strangers, trial.scores(vectors[strangers], vectors[first[people]]).max(1) >= trial.threshold)
             )
         figures: dict[str, Any] = {}
         for name, parts in trials.items():

@@ -3,15 +3,14 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from facelet.runtime.engines import Floats
 from facelet.runtime.errors import require
-from facelet.runtime.metadata import Threshold
 
 Flags = NDArray[np.bool_]
 Labels = NDArray[np.int64]
@@ -24,6 +23,7 @@ MAX_GENUINE = 20_000_000
 RESAMPLES = 200
 
 _BINS = 8192
+_LOWEST = -100.0  # under any score
 _RESAMPLED_PAIRS = 200_000
 _TILE = 1024  # embeddings on each side of the scores held at a time
 
@@ -57,6 +57,12 @@ def interval(resampled: ArrayLike) -> tuple[float, float]:
 
 def _binned(scores: Floats) -> Labels:
     return np.clip((scores + 1) * (_BINS // 2), 0, _BINS - 1).astype(np.int64)
+
+
+class OperatingPoint(NamedTuple):
+    far: float
+    cosine: float
+    tar: float
 
 
 @dataclass(frozen=True)
@@ -94,12 +100,12 @@ class Scores:
     def _allowed(self, far: float) -> int:
         return math.floor(far * self.impostors + 1e-9)
 
-    def threshold(self, far: float) -> Threshold | None:
+    def threshold(self, far: float) -> OperatingPoint | None:
         """The lowest threshold that accepts at most `far` of the impostors, ties included; None if they are too few."""
         if self._allowed(far) < MIN_FALSE_ACCEPTS or not len(self.genuine):
             return None
         cosine = np.nextafter(self.highest[self._allowed(far)], np.float32(2))
-        return Threshold(far, float(cosine), float((self.genuine >= cosine).mean()), self.impostors)
+        return OperatingPoint(far, float(cosine), float((self.genuine >= cosine).mean()))
 
     def resampled(self, far: float) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """The threshold and TAR of each bootstrap round. People are drawn, since their pairs are not independent."""
@@ -118,30 +124,29 @@ class Scores:
         cosines, tars = np.array(rounds).T
         return cosines, tars
 
-    def thresholds(self) -> tuple[Threshold, ...]:
-        """One for each supported rate, with its interval."""
-        found = filter(None, map(self.threshold, FARS))
-        return tuple(replace(threshold, interval=interval(self.resampled(threshold.far)[0])) for threshold in found)
-
     def roc(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """FAR and TAR, as the threshold falls in steps of 1/4096."""
         genuine = np.bincount(_binned(self.genuine), minlength=_BINS)
         far, tar = (np.r_[0, counts[::-1].cumsum()] / max(1, int(counts.sum())) for counts in (self.histogram, genuine))
         return far, tar
 
+    @property
+    def median_impostor(self) -> float:
+        return float(np.searchsorted(self.histogram.cumsum(), self.impostors / 2) / (_BINS // 2) - 1)
+
     def equal_error(self) -> float:
         far, tar = self.roc()
         return float(np.interp(0, far - (1 - tar), far))
 
 
-def _sweep(embeddings: Floats, who: NDArray[np.int32], cut: float, wanted: int) -> Scores:
+def _sweep(sides: tuple[Floats, Floats], who: NDArray[np.int32], cut: float, wanted: int) -> Scores:
     """One pass over all pairs, a tile at a time. It keeps the `wanted` highest impostors of those from `cut` up."""
     histogram, genuine, genuine_people = np.zeros(_BINS, np.int64), [], []
     highest, highest_people, held = [np.empty(0, np.float32)], [np.empty((0, 2), np.int32)], 0
     tiles = list(itertools.combinations_with_replacement(range(0, len(who), _TILE), 2))
     for top, left in tiles:
         first, second = who[top : top + _TILE], who[left : left + _TILE]
-        scores = embeddings[top : top + _TILE] @ embeddings[left : left + _TILE].T
+        scores = sides[0][top : top + _TILE] @ sides[1][left : left + _TILE].T
         same = left_out = first[:, None] == second
         if top == left:
             same, left_out = np.triu(same, 1), same | np.tri(len(first), dtype=np.bool_)
@@ -163,8 +168,21 @@ def _sweep(embeddings: Floats, who: NDArray[np.int32], cut: float, wanted: int) 
     return Scores(*found, histogram, int(who.max()) + 1)
 
 
-def all_pairs(embeddings: Floats, labels: Labels) -> Scores:
-    """Scores of every pair of unit embeddings. Of the impostors, it keeps those that a threshold can depend on."""
+def _sides(embeddings: Floats, traits: Floats | None) -> tuple[Floats, Floats]:
+    """A few more columns make the product of the sides the cosine less the pair's `surcharge`."""
+    if traits is None:
+        return embeddings, embeddings
+    margins, covers = traits[:, :1], traits[:, 1:]
+    ones = np.ones_like(margins)
+    return np.c_[embeddings, -margins, ones, -covers], np.c_[embeddings, ones, -margins, covers]
+
+
+def all_pairs(embeddings: Floats, labels: Labels, traits: Floats | None = None) -> Scores:
+    """Scores of every pair of unit embeddings (N, D), less the surcharge for their crowding's `traits` (N, K).
+
+    Of the impostors, it keeps those that a threshold can depend on.
+    """
+    sides = _sides(embeddings, traits)
     counts = np.bincount(labels)
     genuine = int((counts * (counts - 1) // 2).sum())
     require(len(labels) <= MAX_IMAGES, f"{len(labels):,} images are over the limit of {MAX_IMAGES:,} for all pairs")
@@ -173,10 +191,11 @@ def all_pairs(embeddings: Floats, labels: Labels) -> Scores:
     wanted = min(impostors, int(1.5 * max(FARS) * impostors) + 1000)
     # A sample says where those begin. If it guesses too high, the histogram tells a second pass.
     rows, columns = (np.random.default_rng(seed).permutation(len(who))[:_TILE] for seed in range(2))
-    sample = (embeddings[rows] @ embeddings[columns].T)[who[rows, None] != who[columns]]
+    sample = (sides[0][rows] @ sides[1][columns].T)[who[rows, None] != who[columns]]
     share = 1.15 * wanted / max(1, impostors)
-    scores = _sweep(embeddings, who, float(np.quantile(sample, 1 - share)) if share < 1 and len(sample) else -2, wanted)
+    guess = float(np.quantile(sample, 1 - share)) if share < 1 and len(sample) else _LOWEST
+    scores = _sweep(sides, who, guess, wanted)
     if len(scores.highest) == wanted:
         return scores
     cut = (_BINS - 2 - np.searchsorted(scores.histogram[::-1].cumsum(), wanted)) / (_BINS // 2) - 1
-    return _sweep(embeddings, who, float(cut), wanted)
+    return _sweep(sides, who, float(cut) if cut > -1 else _LOWEST, wanted)

@@ -27,29 +27,35 @@ def pose_map(trial: Trial) -> dict[str, Any]:
     vectors, result = trial.embeddings.of(faces, indices), {}
     for name, views in ENROLMENTS.items():
         enrolled = np.array([view in views for view in zip(pitch.tolist(), yaw.tolist(), strict=True)])
-        scores = np.where(series[:, None] != series[enrolled], vectors @ vectors[enrolled].T, -1)
         people = np.unique(person[enrolled])
         require(
             len(people) > 1 and set(people) == set(person),
             f"{trial.suite.name} lacks the frontal photos of some people",
         )
-        best = np.stack([scores[:, person[enrolled] == each].max(1) for each in people], 1)
+        other_series = series[:, None] != series[enrolled]
+        cosines, best = (
+            np.stack(
+                [np.where(other_series, scores, -np.inf)[:, person[enrolled] == each].max(1) for each in people], 1
+            )
+            for scores in (vectors @ vectors[enrolled].T, trial.scores(vectors, vectors[enrolled]))
+        )
         own = person[:, None] == people
         genuine, cells = best[own], sorted(set(zip(pitch.tolist(), yaw.tolist(), strict=True)))
         at = [(pitch == up) & (yaw == across) for up, across in cells]
         result[name] = {
-            "tar": percent(genuine >= trial.cosine),
-            "far": percent(best[~own] >= trial.cosine),
+            "tar": percent(genuine >= trial.threshold),
+            "far": percent(best[~own] >= trial.threshold),
             "map": {
                 "pitch": [up for up, _ in cells],
                 "yaw": [across for _, across in cells],
-                "cosine": [round(float(genuine[here].mean()), 3) for here in at],
-                "tar": [percent(genuine[here] >= trial.cosine) for here in at],
+                "cosine": [round(float(cosines[own][here].clip(-1).mean()), 3) for here in at],
+                "tar": [percent(genuine[here] >= trial.threshold) for here in at],
             },
         }
         if trial.groups:
             result[name]["groups"] = {
-                group: {"tar": percent(genuine[here] >= trial.cosine)} for group, here in trial.members(indices).items()
+                group: {"tar": percent(genuine[here] >= trial.threshold)}
+                for group, here in trial.members(indices).items()
             }
     return {"enrolment": result}
 
@@ -64,7 +70,7 @@ def pitch_kept(pose: dict[str, Any], pitch: float) -> float:
 def by_angle(trial: Trial) -> dict[str, Any]:
     """Genuine pairs by the larger estimated angle of their two faces."""
     faces, rows = trial.suite.faces, trial.genuine_pairs()
-    scores = (trial.embeddings.of(faces, rows[:, 0]) * trial.embeddings.of(faces, rows[:, 1])).sum(1)
+    scores = trial.pair_scores(trial.embeddings.of(faces, rows[:, 0]), trial.embeddings.of(faces, rows[:, 1]))
     turned = np.abs(angles(faces))[rows].max(1)
 
     def bands(chosen: np.ndarray) -> dict[str, Any]:
@@ -72,7 +78,7 @@ def by_angle(trial: Trial) -> dict[str, Any]:
         for name, angle in zip(found, turned.T, strict=True):
             for low, high in itertools.pairwise(_BANDS[name]):
                 band = scores[chosen & (angle >= low) & (angle < high)]
-                found[name][f"{low} to {high}"] = {"pairs": len(band), "tar": percent(band >= trial.cosine)}
+                found[name][f"{low} to {high}"] = {"pairs": len(band), "tar": percent(band >= trial.threshold)}
         return found
 
     result = {"angles": "estimated from landmarks", "no_estimate": int(np.isnan(turned[:, 0]).sum())} | bands(

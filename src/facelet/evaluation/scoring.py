@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from facelet.data.pack import Indices
 from facelet.evaluation.metrics import FARS, Scores, all_pairs, interval, resampled_people, tenfold_correct
 from facelet.evaluation.suites import POSES, Pairs
 from facelet.evaluation.trial import Trial, percent
@@ -63,16 +64,21 @@ def _operating(scores: Scores, threshold: float) -> dict[str, Any]:
     }
 
 
-def _described(trial: Trial, scores: Scores, of_group: Callable[[], dict[str, Scores]]) -> dict[str, Any]:
-    found = _rates(scores)
-    if trial.threshold is not None:
-        found["at_threshold"] = _operating(scores, trial.threshold)
-        found |= (
-            {"groups": {name: _operating(each, trial.threshold) for name, each in of_group().items()}}
-            if trial.groups
-            else {}
-        )
-    return found
+def _at_threshold(trial: Trial, scores: Scores, of_group: dict[str, Scores]) -> dict[str, Any]:
+    groups = {name: _operating(each, trial.threshold) for name, each in of_group.items()}
+    return {"at_threshold": _operating(scores, trial.threshold)} | ({"groups": groups} if trial.groups else {})
+
+
+def _every_pair(trial: Trial, vectors: Floats, indices: Indices) -> dict[str, Any]:
+    """vectors: (N, D), of the faces at `indices`. The curves are of the plain cosine, as in papers."""
+    labels = trial.suite.faces.labels[indices]
+    plain = all_pairs(vectors, labels)
+    if trial.matcher is None:
+        return _rates(plain)
+    traits = trial.matcher.traits(vectors)
+    of_group = {name: all_pairs(vectors[own], labels[own], traits[own]) for name, own in trial.members(indices).items()}
+    judged = all_pairs(vectors, labels, traits) if traits.any() else plain
+    return _rates(plain) | _at_threshold(trial, judged, of_group)
 
 
 def verification(trial: Trial, change: Callable[[Pixels], Pixels] | None = None) -> dict[str, Any]:
@@ -80,23 +86,20 @@ def verification(trial: Trial, change: Callable[[Pixels], Pixels] | None = None)
     faces, pairs, embeddings = trial.suite.faces, trial.suite.pairs, trial.embeddings
     if pairs is None:
         require(change is None, f"{trial.suite.name} has no pair list, so it has no second face to change")
-        vectors, members = embeddings.of(faces), trial.members(np.arange(len(faces)))
-        return _described(
-            trial,
-            all_pairs(vectors, faces.labels),
-            lambda: {name: all_pairs(vectors[own], faces.labels[own]) for name, own in members.items()},
-        )
-    scores = (embeddings.of(faces, pairs.rows[:, 0]) * embeddings.of(faces, pairs.rows[:, 1], change)).sum(1)
-
-    def of_group() -> dict[str, Scores]:
-        both = {name: own.all(1) for name, own in trial.members(pairs.rows).items()}
-        return {
-            name: Scores.of_pairs(scores[own], pairs.same[own], pairs.people[own])
-            for name, own in both.items()
-            if own.any()
-        }
-
-    return _accuracy(scores, pairs) | _described(trial, Scores.of_pairs(scores, pairs.same, pairs.people), of_group)
+        return _every_pair(trial, embeddings.of(faces), np.arange(len(faces)))
+    first, second = embeddings.of(faces, pairs.rows[:, 0]), embeddings.of(faces, pairs.rows[:, 1], change)
+    cosines = (first * second).sum(1)
+    found = _accuracy(cosines, pairs) | _rates(Scores.of_pairs(cosines, pairs.same, pairs.people))
+    if trial.matcher is None:
+        return found
+    scores = trial.pair_scores(first, second)
+    both = {name: own.all(1) for name, own in trial.members(pairs.rows).items()}
+    of_group = {
+        name: Scores.of_pairs(scores[own], pairs.same[own], pairs.people[own])
+        for name, own in both.items()
+        if own.any()
+    }
+    return found | _at_threshold(trial, Scores.of_pairs(scores, pairs.same, pairs.people), of_group)
 
 
 def templates(trial: Trial) -> dict[str, Any]:
@@ -108,15 +111,9 @@ def templates(trial: Trial) -> dict[str, Any]:
     by_pose = {
         f"{first} to {second}": {
             "cosine": round(float(genuine[:, a, b].mean()), 3),
-            "tar": percent(genuine[:, a, b] >= trial.cosine),
+            "tar": percent(trial.pair_scores(vectors[:, a, 0], vectors[:, b, 1]) >= trial.threshold),
         }
         for a, first in enumerate(POSES)
         for b, second in enumerate(POSES)
     }
-    flat, photos = vectors.reshape(-1, vectors.shape[-1]), rows[..., 0].ravel()
-    labels, members = trial.suite.faces.labels[photos], trial.members(photos)
-    return {"by_pose": by_pose} | _described(
-        trial,
-        all_pairs(flat, labels),
-        lambda: {name: all_pairs(flat[own], labels[own]) for name, own in members.items()},
-    )
+    return {"by_pose": by_pose} | _every_pair(trial, vectors.reshape(-1, vectors.shape[-1]), rows[..., 0].ravel())

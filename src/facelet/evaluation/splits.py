@@ -12,14 +12,19 @@ from facelet.evaluation.identification import identification
 from facelet.evaluation.metrics import all_pairs
 from facelet.evaluation.pose import by_angle, pose_map
 from facelet.evaluation.scoring import templates, verification
+from facelet.evaluation.strangers import disguised_strangers, strangers
 from facelet.evaluation.suites import Suite
+from facelet.evaluation.thresholds import fit_thresholds
 from facelet.evaluation.trial import Trial
-from facelet.runtime.errors import FaceletError, require
+from facelet.runtime.errors import require
 from facelet.runtime.images import CROP, Pixels
+from facelet.runtime.matching import Matcher
 from facelet.runtime.probe import machine
 
-SPLITS = ("dark", "angle", "distance", "identify")
+SPLITS = ("dark", "angle", "distance", "identify", "strangers", "disguised")
 ALIASES = {"distance": "lfw@distance", "identify": "lfw@identify"}
+
+_PROTOCOLS = {"angle": by_angle, "identify": identification, "strangers": strangers, "disguised": disguised_strangers}
 
 
 def split_name(name: str) -> tuple[str, str]:
@@ -35,27 +40,33 @@ def degradation(split: str) -> Callable[[Pixels], Pixels] | None:
     )
 
 
+def usual_split(suite: Suite, split: str) -> str:
+    """With one photo a person there is no genuine pair, and only strangers can be counted."""
+    if suite.pairs or len(suite.faces.people) < len(suite.faces):
+        return split
+    require(split in ("", "strangers", "disguised"), f"{suite.name}@{split} needs two photos of at least one person")
+    return split or "strangers"
+
+
 def needs_threshold(suite: Suite, split: str) -> bool:
-    return split in SPLITS[1:] or suite.name == "pose" or suite.templates is not None
+    return usual_split(suite, split) in SPLITS[1:] or suite.name == "pose" or suite.templates is not None
 
 
-def operating_point(
-    embeddings: Embeddings, far: float, held_out: Callable[[], Suite | None] | None
-) -> dict[str, Any] | None:
-    """The threshold that the file ships with, or else one fitted in the same way on `held_out`."""
-    model = embeddings.model
-    if model.metadata and any(each.far <= far for each in model.metadata.thresholds) and not embeddings.mirror:
-        return {"far": far, "cosine": round(model.metadata.threshold(far), 4), "from": "the file"}
+def find_matcher(embeddings: Embeddings, held_out: Callable[[], Suite | None] | None) -> tuple[Matcher, str] | None:
+    """The decision that the file ships with, or else thresholds fitted in the same way on `held_out`, and which."""
+    metadata = embeddings.model.metadata
+    if metadata and metadata.thresholds and not embeddings.mirror:
+        return Matcher(metadata.thresholds, metadata.crowding), "the file"
     if held_out is None or (suite := held_out()) is None:
         return None
-    fitted = all_pairs(embeddings.of(suite.faces), suite.faces.labels).threshold(far)
-    if fitted is None:
-        raise FaceletError(f"{suite.name} has too few pairs to fit a threshold for far={far:g}")
-    return {"far": far, "cosine": round(fitted.cosine, 4), "from": suite.name}
+    thresholds = fit_thresholds(all_pairs(embeddings.of(suite.faces), suite.faces.labels))
+    require(thresholds, f"{suite.name} has too few pairs of strangers to fit a threshold")
+    return Matcher(thresholds), suite.name
 
 
 def score(trial: Trial, split: str = "", goal: Goal | None = None) -> dict[str, Any]:
     suite, faces = trial.suite, trial.suite.faces
+    split = usual_split(suite, split)
     facts = {"images": len(faces), "images_sha256": faces.fingerprint, "protocol_sha256": suite.protocol}
     facts |= {"synthetic": faces.synthetic, "undetected": sum(len(part.undetected) for part in faces.parts)}
     facts |= {
@@ -68,5 +79,5 @@ def score(trial: Trial, split: str = "", goal: Goal | None = None) -> dict[str, 
     if split == "distance":
         return facts | by_distance(trial, goal or Goal({}))
     if split:
-        return facts | {"angle": by_angle, "identify": identification}[split](trial)
+        return facts | _PROTOCOLS[split](trial)
     return facts | (pose_map if suite.name == "pose" else verification if suite.templates is None else templates)(trial)

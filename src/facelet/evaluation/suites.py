@@ -22,7 +22,18 @@ from facelet.runtime.errors import FaceletError, require
 from facelet.runtime.files import data_folder
 
 PAIR_LISTS = {"lfw": "pairs.txt", "cplfw": "pairs_CPLFW.txt", "calfw": "pairs_CALFW.txt"}
-NAMES = (*PAIR_LISTS, "cfp_ff", "cfp_fp", "vggface2_pose", "pose", "dev", "synthetic")
+NAMES = (
+    *PAIR_LISTS,
+    "cfp_ff",
+    "cfp_fp",
+    "vggface2_pose",
+    "pose",
+    "dev",
+    "dev_pose",
+    "dev_profiles",
+    "strangers",
+    "synthetic",
+)
 POSES = ("frontal", "three-quarter", "profile")
 
 _TEMPLATE_LIST = "test_posetemp_imglist.txt"
@@ -51,6 +62,8 @@ class Suite:
     """By person, pose, template and photo."""
     photos: Path | None = None
     """The folder or archive that the crops were made from."""
+    groups: Path | None = None
+    """A list of its people's groups, if it comes with one."""
 
     def originals(self, indices: Sequence[int]) -> Iterator[tuple[int, bytes | None]]:
         """The file behind each crop, where it is at hand."""
@@ -209,12 +222,26 @@ def _drawn_suite() -> Suite:
     return Suite("synthetic", faces, Pairs(rows, same, first // each, np.c_[first, second], True))
 
 
+def _diverse_suite(name: str) -> Suite:
+    path = data_folder() / "diverse" / ("dev-strangers.zip" if name == "strangers" else "dev-pose.zip")
+    require(path.exists(), f"suite={name} needs {path}: docs/data.md says what it holds")
+    faces = Faces.of([open_crops(path, _TESTING)])
+    if name == "strangers":  # the odd-numbered half is for making choices
+        even = {person for person in faces.people if person.endswith(tuple("02468"))}
+        return Suite(name, faces.subset(faces.of_people(even)), groups=path.with_suffix(".csv"))
+    if name == "dev_profiles":
+        faces = faces.subset(np.array(["profile" in faces.key(index) for index in range(len(faces))]))
+    return Suite(name, faces)
+
+
 def open_suite(name: str, images: Path | None = None) -> Suite:
     """A benchmark by name, a verification pack, a pair list or identity folders. `images` holds a list's photos."""
     if name == "synthetic":
         return _drawn_suite()
     if name == "vggface2_pose":
         return _template_suite(images)
+    if name in ("strangers", "dev_pose", "dev_profiles"):
+        return _diverse_suite(name)
     if name == "pose":
         return Suite(name, Faces.of([open_crops(images, _TESTING) if images else benchmark_crops("pointing04")]))
     if name in PAIR_LISTS:
@@ -239,7 +266,7 @@ def open_suite(name: str, images: Path | None = None) -> Suite:
     dataset = Dataset(path, _TESTING)
     require(not dataset.unlabelled, f"verification needs person labels, and {path} has photos with none")
     faces = Faces.of([dataset.crops()])
-    require(1 < len(faces.people) < len(faces), f"{path} needs two people, and two photos of at least one")
+    require(len(faces.people) > 1, f"{path} needs two people or more")
     return Suite(
         name if name == "dev" else path.resolve().name,
         faces,

@@ -9,11 +9,12 @@ from facelet.evaluation.camera import Camera
 from facelet.evaluation.formats import Table, markdown, markdown_text
 from facelet.evaluation.pose import pitch_kept
 from facelet.evaluation.results import Result, having
+from facelet.evaluation.stranger_tables import STRANGER_TABLES
 from facelet.evaluation.titles import full_name, naming, suite_title
 
 Row = dict[str, str]
 
-_AT_THRESHOLD = "Percent, at each model's threshold for the false-accept rate shown."
+_AT_THRESHOLD = "Percent, as each model's runtime decides at the false-accept rate shown."
 
 
 def _number(value: float | None, digits: int = 1) -> str:
@@ -264,6 +265,7 @@ def all_tables(results: Sequence[Result], *, full: bool = False, against: Result
             distance_table,
             identification_table,
             groups_table,
+            *STRANGER_TABLES,
             targets_table,
         )
     ]

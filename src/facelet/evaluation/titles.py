@@ -7,6 +7,12 @@ from facelet.evaluation.results import Result
 
 _TITLES = {"lfw": "LFW", "cfp_fp": "CFP-FP", "cfp_ff": "CFP-FF", "cplfw": "CPLFW", "calfw": "CALFW"}
 _TITLES |= {"synthetic": "Synthetic pairs", "pose": "Pointing'04", "vggface2_pose": "VGGFace2 poses"}
+_TITLES |= {
+    "strangers": "FairFace",
+    "dev": "CelebA dev",
+    "dev_pose": "Studio, all views",
+    "dev_profiles": "Studio profiles",
+}
 _FORMATS = {"tflite": "TFLite", "onnx": "ONNX", "pytorch": "PyTorch", "numpy": "NumPy"}
 
 

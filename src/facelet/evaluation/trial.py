@@ -1,8 +1,9 @@
 """What every way of scoring a suite is given."""
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,9 +14,25 @@ from facelet.data.rows import Rows
 from facelet.evaluation.embeddings import Embeddings
 from facelet.evaluation.metrics import Flags
 from facelet.evaluation.suites import Suite
+from facelet.runtime.crowding import surcharge
+from facelet.runtime.engines import Floats
 from facelet.runtime.errors import require
+from facelet.runtime.matching import LOOSEST, Matcher
 
 MAX_GROUPS = 200
+
+_PERSON_HEADINGS = ("person", "name", "id", "identity", "subject", "label", "folder")
+
+
+class Grouping(NamedTuple):
+    """One way to group people."""
+
+    prefix: str
+    """What its groups' names start with, such as `age: `."""
+    of_person: dict[str, str]
+
+
+Groups = tuple[Grouping, ...]
 
 
 def percent(share: ArrayLike) -> Any:
@@ -23,24 +40,40 @@ def percent(share: ArrayLike) -> Any:
     return round(100 * float(np.asarray(share).mean()), 3) if np.size(share) else None
 
 
-def read_groups(path: Path) -> dict[str, str]:
-    """A person in the first column, and their group in the one headed `group`, or else in the second and last."""
+def read_groups(path: Path) -> Groups:
+    """A person in the first column, and their group in the one headed `group`, or else in the second and last.
+
+    Under a header such as `person,age,gender`, each further column groups the people in a way of its own.
+    """
     rows = Rows(path.read_bytes(), path)
     table = [(line, cells) for line, cells in rows if len(cells) > 1]
     require(table, f"{path} needs two columns: person and group")
     header = [cell.lower() for cell in table[0][1]]
-    require(
-        "group" in header or max(len(cells) for _, cells in table) == 2,
-        f"{path} has several columns: head one of them group",
-    )
-    where = header.index("group") if "group" in header else 1
-    groups: dict[str, str] = {}
-    for line, cells in table:
-        person, group = _key(cells[1 if where == 0 else 0]), "".join(cells[where : where + 1])
-        if group and groups.setdefault(person, group) != group:
-            raise rows.fault(line, f"{cells[0]} is in both {groups[person]} and {group}")
-    require(len(set(groups.values())) <= MAX_GROUPS, f"{path} has more than {MAX_GROUPS} groups")
-    return groups
+    if "group" in header:
+        columns = {header.index("group"): ""}
+    elif max(len(cells) for _, cells in table) == 2:
+        columns = {1: ""}
+    else:
+        named = header[0] in _PERSON_HEADINGS and len(set(header)) == len(header)
+        require(named, f"{path} has several columns: head the first person, or one of them group")
+        columns = {column: f"{heading}: " for column, heading in enumerate(header) if column}
+    if "group" in header or header[0] in _PERSON_HEADINGS:
+        table = table[1:]
+    groups = []
+    for column, prefix in columns.items():
+        of_person: dict[str, str] = {}
+        for line, cells in table:
+            person, group = _key(cells[1 if column == 0 else 0]), "".join(cells[column : column + 1])
+            if group and of_person.setdefault(person, prefix + group) != prefix + group:
+                raise rows.fault(line, f"{cells[0]} is in both {of_person[person]} and {prefix}{group}")
+        require(len(set(of_person.values())) <= MAX_GROUPS, f"{path} has more than {MAX_GROUPS} groups in one column")
+        groups.append(Grouping(prefix, of_person))
+    return tuple(groups)
+
+
+def _in_natural_order(name: str) -> list[str]:
+    """Ages 3-9 come before 10-19."""
+    return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
 
 
 def _key(person: str) -> str:
@@ -51,25 +84,40 @@ def _key(person: str) -> str:
 class Trial:
     embeddings: Embeddings
     suite: Suite
-    threshold: float | None = None
-    """The operating point: the cosine from which a pair is accepted."""
-    groups: dict[str, str] = field(default_factory=dict)
+    matcher: Matcher | None = None
+    """What decides on a match, as it does in the runtime."""
+    far: float = LOOSEST
+    groups: Groups = ()
 
     @property
-    def cosine(self) -> float:
-        assert self.threshold is not None
-        return self.threshold
+    def decider(self) -> Matcher:
+        assert self.matcher
+        return self.matcher
+
+    @property
+    def threshold(self) -> float:
+        """The least of `scores` that is a match."""
+        return self.decider.threshold(self.far)
+
+    def scores(self, first: Floats, second: Floats) -> Floats:
+        """first: (N, D), second: (M, D). Gives (N, M)."""
+        return self.decider.scores(first, second)
+
+    def pair_scores(self, first: Floats, second: Floats) -> Floats:
+        """first, second: (..., D). Gives (...)."""
+        scores: Floats = (first * second).sum(-1) - surcharge(self.decider.traits(first), self.decider.traits(second))
+        return scores
 
     def members(self, indices: Indices) -> dict[str, Flags]:
         """For each group, which of these images show one of its people."""
-        if not self.groups:
-            return {}
-        of_person = np.array([self.groups.get(_key(person), "") for person in self.suite.faces.people])
-        require(
-            (of_person != "").any(), f"groups= names nobody in {self.suite.name}, such as {self.suite.faces.people[0]}"
-        )
-        own = of_person[self.suite.faces.labels[indices]]
-        return {str(group) or "(not listed)": own == group for group in np.unique(own)}
+        members, people = {}, self.suite.faces.people
+        for prefix, listed in self.groups:
+            of_person = np.array([listed.get(_key(person), "") for person in people])
+            require((of_person != "").any(), f"groups= names nobody in {self.suite.name}, such as {people[0]}")
+            own = of_person[self.suite.faces.labels[indices]]
+            for group in sorted(set(own.ravel().tolist()), key=_in_natural_order):
+                members[group or f"{prefix}(not listed)"] = own == group
+        return members
 
     def genuine_pairs(self, most: int | None = None) -> Indices:
         """Two columns, enrolment and probe: the suite's own pairs, or each person's first photo with the others."""

@@ -1,6 +1,6 @@
 """Judge an exported file by its output in its real engine."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from facelet.runtime.engines import Floats
 from facelet.runtime.errors import require
 
 FLOAT_COSINE = 0.9999
+SIMULATED_COSINE = 0.98
 _JUDGED_FARS = (1e-4, 1e-3)
 
 
@@ -41,11 +42,10 @@ class Judge:
         }
 
     def measure(self, embeddings: Floats) -> dict[str, Any]:
-        found: dict[str, Any] = self.cosines(embeddings) | {"thresholds": []}
+        found: dict[str, Any] = self.cosines(embeddings)
         if self.scores is None or self.labels is None:
             return found
         scores = all_pairs(embeddings, self.labels)
-        found["thresholds"] = [asdict(threshold) for threshold in scores.thresholds()]
         for far in _JUDGED_FARS:
             if (exact := self.scores.threshold(far)) and (own := scores.threshold(far)):
                 # Both are resampled with the same people, so what they share cancels.
@@ -65,6 +65,13 @@ def float_fault(found: dict[str, Any]) -> str | None:
     if found["min_cosine"] >= FLOAT_COSINE:
         return None
     return f"cosine {found['min_cosine']:.5f} to PyTorch is under {FLOAT_COSINE}, so the conversion itself is wrong"
+
+
+def simulation_fault(embeddings: Floats, simulated: Floats) -> str | None:
+    cosine = float((embeddings * simulated).sum(1).mean())
+    if cosine >= SIMULATED_COSINE:
+        return None
+    return f"cosine {cosine:.4f} to the calibrated model is under {SIMULATED_COSINE}, so the conversion itself is wrong"
 
 
 def int8_fault(found: dict[str, Any], budget: Budget) -> str | None:

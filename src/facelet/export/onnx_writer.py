@@ -1,7 +1,7 @@
 """A graph as one ONNX file: float, or int8 in QDQ form."""
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper, load_from_string, numpy_helper
 
 from facelet import __version__
 from facelet.export.graph import INPUT, OUTPUT, Graph, Op
@@ -33,6 +33,13 @@ def write_onnx(graph: Graph, integers: Integers | None, metadata: str) -> bytes:
         producer_name="facelet",
         producer_version=__version__,
     )
+    helper.set_model_props(model, {KEY: metadata})
+    return bytes(model.SerializeToString())
+
+
+def with_metadata(content: bytes, metadata: str) -> bytes:
+    """The same file, saying something else of itself."""
+    model = load_from_string(content)
     helper.set_model_props(model, {KEY: metadata})
     return bytes(model.SerializeToString())
 

@@ -3,38 +3,41 @@
 import itertools
 import json
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
-import torch
 
 from facelet import __version__
 from facelet.data.faces import Faces
 from facelet.data.synthetic import draw_face
-from facelet.export import onnx_writer, tflite_writer
-from facelet.export.c_writer import write_c
+from facelet.export.decision import Evidence
+from facelet.export.files import (
+    FAILED,
+    WEIGHT_LIMITS,
+    WRITERS,
+    ModelFile,
+    describe_export,
+    finish,
+    fit_findings,
+    store,
+    write_file,
+)
 from facelet.export.finetune import finetune
 from facelet.export.fold import fold
-from facelet.export.gate import Budget, Judge, float_fault, int8_fault
+from facelet.export.gate import Budget, Judge, float_fault, int8_fault, simulation_fault
 from facelet.export.graph import Graph
-from facelet.export.integers import Integers
-from facelet.export.quantize import Quantized, damage, dead_channels, quantize
+from facelet.export.quantize import Quantized, damage, dead_channels, quantize, simulated
 from facelet.export.stored import CALIBRATION, dump_calibration, load_calibration
 from facelet.models.inference import raw_embeddings
 from facelet.models.weights import Trained
-from facelet.runtime.embedder import Embedder, Preprocessing, unit
-from facelet.runtime.engines import ENGINES
+from facelet.runtime.embedder import unit
 from facelet.runtime.errors import FaceletError, require
 from facelet.runtime.files import write_atomic
 from facelet.runtime.images import Pixels
-from facelet.runtime.metadata import Metadata, Threshold, self_test_input
-from facelet.runtime.probe import latencies, machine
+from facelet.runtime.metadata import Metadata
 
-FORMAT = 1
-WRITERS = {"tflite": tflite_writer.write_tflite, "onnx": onnx_writer.write_onnx}
-WEIGHT_LIMITS = {"tflite": tflite_writer.WEIGHT_LIMITS, "onnx": onnx_writer.WEIGHT_LIMITS}
 MIN_CROPS = 16
 _PROBES = 64
 
@@ -42,8 +45,8 @@ _PROBES = 64
 @dataclass(frozen=True)
 class Calibration:
     faces: Faces
-    held_out: Faces | None = None
-    """Other people, on whom the files are judged and thresholds fitted."""
+    evidence: Evidence
+    """The files are judged on its held-out people, and get their thresholds from it."""
     crops: int = 1024
     finetune: int = 0
     """Steps of quantization-aware fine-tuning for each format."""
@@ -60,10 +63,10 @@ class Calibration:
         # Shuffled, so that no batch is of one person.
         chosen = np.random.default_rng(0).permutation(self.faces.sample(self.crops))
         quantized = quantize(graph, self.faces.take(chosen, graph.size), WEIGHT_LIMITS)
-        for kind, integers in quantized.formats.items() if self.finetune else ():
-            quantized.formats[kind] = finetune(
-                quantized.graph, integers, WEIGHT_LIMITS[kind], self.faces, self.finetune
-            )
+        if self.finetune:
+            for kind, integers in quantized.formats.items():
+                limits = WEIGHT_LIMITS[kind]
+                quantized.formats[kind] = finetune(quantized.graph, integers, limits, self.faces, self.finetune)
         return quantized
 
     def description(self) -> dict[str, Any]:
@@ -72,12 +75,6 @@ class Calibration:
             "sha256": self.faces.fingerprint,
             "synthetic": self.faces.synthetic,
             "finetune_steps": self.finetune,
-            "held_out": self.held_out
-            and {
-                "images": len(self.held_out),
-                "people": len(self.held_out.people),
-                "sha256": self.held_out.fingerprint,
-            },
         }
 
 
@@ -93,50 +90,6 @@ def describe(trained: Trained, graph: Graph, calibration: dict[str, Any]) -> Met
     return Metadata(trained.name, "float", *sizes, source, synthetic)
 
 
-def write_file(kind: str, graph: Graph, integers: Integers | None, metadata: Metadata) -> bytes:
-    """The file, carrying its own output for the self-test."""
-    engine = ENGINES[f".{kind}"](WRITERS[kind](graph, integers, ""), 1)
-    output = engine.invoke(engine.prepare(self_test_input(graph.size)))[0]
-    self_test = tuple(float(f"{value:.5g}") for value in output)
-    metadata = replace(metadata, precision="int8" if integers else "float", self_test=self_test)
-    return WRITERS[kind](graph, integers, metadata.to_json())
-
-
-@dataclass
-class _Files:
-    """Writes each of the four files into `folder` and judges it there."""
-
-    folder: Path
-    graph: Graph
-    quantized: Quantized
-    metadata: Metadata
-    judge: Judge
-    crops: Pixels
-    measured: dict[str, Any]
-    """What held-out people gave for each variant. One that is missing is measured and added."""
-
-    def path(self, precision: str, kind: str) -> Path:
-        return self.folder / f"{self.metadata.name}.{precision}.{kind}"
-
-    def write(self, precision: str, kind: str) -> dict[str, Any]:
-        """The file's figures. It is run without metadata first, since its thresholds come from its own output."""
-        path, integers = self.path(precision, kind), self.quantized.formats[kind] if precision == "int8" else None
-        path.write_bytes(WRITERS[kind](self.graph, integers, ""))
-        embed = Embedder(path, threads=torch.get_num_threads(), preprocessing=Preprocessing()).embed
-        variant = f"int8.{kind}" if integers else "float"  # a float file scores as PyTorch does
-        if variant not in self.measured:
-            self.measured[variant] = self.judge.measure(embed(self.crops) if integers else self.judge.reference)
-        found = dict(self.measured[variant])
-        if not integers:
-            found = self.judge.cosines(embed(self.crops[:_PROBES])) | {"thresholds": found["thresholds"]}
-        metadata = replace(self.metadata, thresholds=tuple(map(Threshold.from_dict, found["thresholds"])))
-        path.write_bytes(write_file(kind, self.graph, integers, metadata))
-        return found
-
-    def layers(self, kind: str) -> dict[str, float]:
-        return dict(damage(self.quantized.graph, self.quantized.formats[kind], self.crops[:32]))
-
-
 def export(
     trained: Trained, out: Path, calibration: Calibration | Path, budget: Budget | None = None, *, rank: bool = False
 ) -> dict[str, Any]:
@@ -144,6 +97,7 @@ def export(
 
     `calibration` is data, or the `calibration.npz` of an earlier export of the same weights.
     """
+    budget = budget or Budget()
     graph = fold(trained.backbone, trained.size)
     require(
         all(op.weight.isfinite().all() and op.bias.isfinite().all() for op in graph.ops), "the weights are not finite"
@@ -153,55 +107,57 @@ def export(
     if isinstance(calibration, Path):
         quantized, findings = load_calibration(calibration, graph, trained.fingerprint)
     else:
-        quantized, findings = calibration.quantize(graph), {"calibration": calibration.description(), "files": {}}
+        quantized, findings = calibration.quantize(graph), {"calibration": calibration.description()}
     metadata = describe(trained, graph, findings["calibration"])
-    report: dict[str, Any] = {
-        "format": FORMAT,
-        "name": trained.name,
-        "synthetic": metadata.synthetic,
-        "machine": machine(),
-        "calibration": findings["calibration"],
-        "measured_now": not isinstance(calibration, Path),
-        "dead_channels": dead_channels(graph),
-        "files": {},
-    }
+
+    def fault_of(file: ModelFile) -> str | None:
+        """Run the file, and keep its figures with it."""
+        if not file.is_int8:  # it scores as PyTorch does
+            file.figures = judge.cosines(file.embedder.embed(crops[:_PROBES]))
+            file.held_out = None if labels is None else judge.reference
+            return float_fault(file.figures)
+        embeddings = file.embedder.embed(crops)
+        if isinstance(calibration, Path):  # the stored figures hold if the file computes the stored model
+            file.figures = dict(findings["files"][file.variant])
+            expected = unit(simulated(quantized.graph, quantized.formats[file.kind], crops))
+            return simulation_fault(embeddings, expected) or int8_fault(file.figures, budget)
+        file.figures = judge.measure(embeddings)
+        file.held_out = None if labels is None else embeddings
+        return int8_fault(file.figures, budget)
+
     with tempfile.TemporaryDirectory() as scratch:
-        staged = _Files(Path(scratch), graph, quantized, metadata, judge, crops, findings["files"])
+        files = []
         for precision, kind in itertools.product(("float", "int8"), WRITERS):
-            name, found = staged.path(precision, kind).name, staged.write(precision, kind)
-            fault = int8_fault(found, budget or Budget()) if precision == "int8" else float_fault(found)
-            if precision == "int8" and (fault or rank):
-                found["layers"] = staged.layers(kind)
+            integers = quantized.formats[kind] if precision == "int8" else None
+            path = Path(scratch, f"{trained.name}.{precision}.{kind}")
+            file = ModelFile.at(path, write_file(kind, graph, integers, metadata))
+            fault = fault_of(file)
+            if integers and (fault or rank):
+                file.figures["layers"] = dict(damage(quantized.graph, integers, crops[:32]))
             if fault:
-                _refuse(out, report | {"failed": name, "fault": fault, "found": found})
-            report["files"][name] = found
-        files = {name: (staged.folder / name).read_bytes() for name in report["files"]}
-        embedders = [Embedder(staged.folder / name) for name in files]
-        timings = latencies([embedder.timed_call() for embedder in embedders], seconds=0.5)
-        for name, embedder, timing in zip(files, embedders, timings, strict=True):
-            facts = {"bytes": len(files[name]), "engine": embedder.engine.name, "host_ms": timing["median_ms"]}
-            report["files"][name] |= facts
-        files |= {f"c/{name}": text.encode() for name, text in write_c(staged.path("int8", "tflite")).items()}
-    files[CALIBRATION] = dump_calibration(quantized, trained.fingerprint, findings)
-    files["export.json"] = json.dumps(report, indent=1).encode()
-    for name, content in files.items():
-        write_atomic(out / name, content)
-    (out / "export.failed.json").unlink(missing_ok=True)
-    return report
+                _refuse(out, file, fault)
+            files.append(file)
+        if isinstance(calibration, Calibration):
+            findings = fit_findings(files, findings["calibration"], calibration.evidence)
+        facts = {"measured_now": isinstance(calibration, Calibration), "dead_channels": dead_channels(graph)}
+        contents = finish(files, findings, facts)
+    return store(out, contents | {CALIBRATION: dump_calibration(quantized, trained.fingerprint, findings)})
 
 
 def _judging_crops(calibration: Calibration | Path, size: int) -> tuple[Pixels, np.ndarray | None]:
     if isinstance(calibration, Path):
         return np.stack([draw_face(person, 0) for person in range(_PROBES)]), None
-    if (held_out := calibration.held_out) is None:
+    if (held_out := calibration.evidence.held_out) is None:
         return calibration.faces.take(calibration.faces.sample(256), size), None
     return held_out.take(np.arange(len(held_out)), size), held_out.labels
 
 
-def _refuse(out: Path, report: dict[str, Any]) -> None:
-    write_atomic(out / "export.failed.json", json.dumps(report, indent=1))
-    message = f"{report['failed']}: {report['fault']}. No model was written"
-    if layers := report["found"].get("layers"):
+def _refuse(out: Path, file: ModelFile, fault: str) -> NoReturn:
+    report = describe_export(file.metadata, file.metadata.source["calibration"])
+    report |= {"failed": file.path.name, "fault": fault, "found": file.figures}
+    write_atomic(out / FAILED, json.dumps(report, indent=1))
+    message = f"{file.path.name}: {fault}. No model was written"
+    if layers := file.figures.get("layers"):
         worst = ", ".join(f"{name} ({cost:.1e})" for name, cost in list(layers.items())[:3])
         message += f". Most damage: {worst}. Try crops=4096 finetune=400, or a longer training"
-    raise FaceletError(f"{message} (see {out / 'export.failed.json'})")
+    raise FaceletError(f"{message} (see {out / FAILED})")

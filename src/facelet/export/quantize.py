@@ -53,6 +53,15 @@ def dequantized(op: Op, integers: Integers) -> Op:
     return replace(op, weight=conv.weight * conv.scale.reshape(-1, 1, 1, 1), bias=bias)
 
 
+def simulated(graph: Graph, integers: Integers, crops: Pixels) -> Tensor:
+    """(N, D): what an int8 engine should give, computed in float."""
+
+    def step(op: Op, *inputs: Tensor) -> Tensor:
+        return integers.grids[op.name].snap(dequantized(op, integers)(*inputs))
+
+    return graph.run(as_tensor(crops, graph.size), step)
+
+
 def damage(graph: Graph, integers: Integers, crops: Pixels) -> list[tuple[str, float]]:
     """For each op, one minus the cosine to float when it alone is int8. The worst comes first."""
     pixels = as_tensor(crops, graph.size)

@@ -4,6 +4,8 @@ import io
 import json
 import math
 import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +43,16 @@ def dump_calibration(quantized: Quantized, weights: str, findings: dict[str, Any
         "findings": findings,
     }
     described["mixes"] = [[names, mix.shape] for names, mix in bases.mixes]
+    return _dump(described, arrays)
+
+
+def with_findings(path: Path, change: Callable[[dict[str, Any]], dict[str, Any]]) -> bytes:
+    """The same calibration, with other findings."""
+    with _reading(path) as (described, arrays):
+        return _dump(described | {"findings": change(described["findings"])}, arrays)
+
+
+def _dump(described: dict[str, Any], arrays: dict[str, Any]) -> bytes:
     content = io.BytesIO()
     np.savez_compressed(
         content, allow_pickle=False, description=np.frombuffer(json.dumps(described).encode(), np.uint8), **arrays
@@ -48,15 +60,25 @@ def dump_calibration(quantized: Quantized, weights: str, findings: dict[str, Any
     return content.getvalue()
 
 
-def load_calibration(path: Path, graph: Graph, weights: str) -> tuple[Quantized, dict[str, Any]]:
+@contextmanager
+def _reading(path: Path) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """The description and the arrays. What fails within is blamed on the file."""
     try:
         with np.load(path) as stored:
-            described = json.loads(stored["description"].tobytes())
-            check_format(described["format"], FORMAT, path)
-            require(
-                described["weights"] == weights, f"{path} was made for other weights: give data= to calibrate again"
-            )
-            arrays = {name: torch.from_numpy(stored[name]) for name in stored}
+            arrays = dict(stored)
+        described = json.loads(arrays.pop("description").tobytes())
+        check_format(described["format"], FORMAT, path)
+        yield described, arrays
+    except FaceletError:
+        raise
+    except (KeyError, ValueError, RuntimeError, EOFError, zipfile.BadZipFile) as error:
+        raise FaceletError(f"{path} is damaged ({first_line(error)}): give data= to calibrate again") from None
+
+
+def load_calibration(path: Path, graph: Graph, weights: str) -> tuple[Quantized, dict[str, Any]]:
+    with _reading(path) as (described, stored):
+        require(described["weights"] == weights, f"{path} was made for other weights: give data= to calibrate again")
+        arrays = {name: torch.from_numpy(array) for name, array in stored.items()}
         values = (
             arrays["mixes"].split([math.prod(shape) for _, shape in described["mixes"]]) if described["mixes"] else ()
         )
@@ -80,7 +102,3 @@ def load_calibration(path: Path, graph: Graph, weights: str) -> tuple[Quantized,
             }
             formats[kind] = Integers(grids, convs)
         return Quantized(graph, bases, formats), described["findings"]
-    except FaceletError:
-        raise
-    except (KeyError, ValueError, RuntimeError, EOFError, zipfile.BadZipFile) as error:
-        raise FaceletError(f"{path} is damaged ({first_line(error)}): give data= to calibrate again") from None

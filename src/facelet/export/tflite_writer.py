@@ -41,6 +41,18 @@ def write_tflite(graph: Graph, integers: Integers | None, metadata: str) -> byte
         buffers=writer.buffers,
         metadata=[entry],
     )
+    return _packed(model)
+
+
+def with_metadata(content: bytes, metadata: str) -> bytes:
+    """The same file, saying something else of itself."""
+    model = schema.ModelT.InitFromPackedBuf(content)
+    (entry,) = (each for each in model.metadata if each.name == KEY.encode())
+    model.buffers[entry.buffer] = schema.BufferT(data=np.frombuffer(metadata.encode(), np.uint8))
+    return _packed(model)
+
+
+def _packed(model: Any) -> bytes:
     builder = _Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())

@@ -7,8 +7,9 @@ import torch
 from torch import nn
 
 from facelet.data.synthetic import draw_face
+from facelet.export.files import WEIGHT_LIMITS, write_file
 from facelet.export.fold import fold
-from facelet.export.pipeline import WEIGHT_LIMITS, describe, write_file
+from facelet.export.pipeline import describe
 from facelet.export.quantize import quantize
 from facelet.models.backbones import BackboneConfig, build_backbone
 from facelet.models.inference import as_tensor

@@ -4,15 +4,18 @@ import json
 import re
 import shutil
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from jinja2 import StrictUndefined, Template
 
 from facelet.evaluation.formats import Table, markdown
+from facelet.evaluation.models import label_of
 from facelet.evaluation.plots import tradeoff
 from facelet.evaluation.report import png, write_report
 from facelet.evaluation.results import Result, read_results
+from facelet.evaluation.stranger_tables import STRANGER_TABLES, cost_table, named_table
 from facelet.evaluation.table import accuracy_table, as_markdown, distance_table, pose_table, targets_table
 from facelet.runtime.embedder import Embedder
 
@@ -27,13 +30,23 @@ def _held_out_table(report: dict[str, Any]) -> str:
             threshold = next(each["cosine"] for each in file["thresholds"] if each["far"] == tar["far"])
             rows.append([name, f"{file['mean_cosine']:.4f}", f"{tar['file']:.2f}", loss, f"{threshold:.3f}"])
     return markdown(
-        Table("", ["File", "Cosine to float", "TAR at FAR 1e-4", "Points lost to int8 (95%)", "Threshold"], rows)
+        Table("", ["File", "Cosine to float", "TAR at FAR 1e-4", "Points lost to int8 (95%)", "Plain threshold"], rows)
     )
 
 
 def _stages(training: dict[str, Any]) -> list[dict[str, Any]]:
     """The runs that led to a model, from the first."""
     return [*_stages(training["init"]), training] if "init" in training else [training]
+
+
+def _peers(results: list[Result]) -> list[Result]:
+    return [result for result in results if "weights" not in result["model"]]
+
+
+def _beside_peers(results: list[Result], names: Collection[str]) -> list[Result]:
+    """The int8 ONNX files of these models, then the learned peers."""
+    own = [each for each in results if label_of(each["model"]) in {f"{name}.int8.onnx" for name in names}]
+    return own + [peer for peer in _peers(results) if peer["model"]["format"] == "onnx"]
 
 
 def _card(folder: Path, results: list[Result]) -> str:
@@ -47,6 +60,7 @@ def _card(folder: Path, results: list[Result]) -> str:
         vars(metadata) | metadata.source | {"backbone": metadata.source["backbone"]["name"]},
         stages=_stages(metadata.source["training"]),
         accuracy=markdown(accuracy_table(own)),
+        strangers=as_markdown([make(_beside_peers(results, [metadata.name])) for make in STRANGER_TABLES]).strip(),
         held_out=_held_out_table(json.loads((folder / "export.json").read_bytes())),
         targets=as_markdown([pose_table(own), distance_table(own), targets_table(own)]).strip(),
     )
@@ -55,7 +69,7 @@ def _card(folder: Path, results: list[Result]) -> str:
 def _headline(results: list[Result]) -> str:
     """The zoo's int8 files, then the peers."""
     shipped = [result for result in results if result["model"]["precision"] == "int8"]
-    peers = [result for result in results if "weights" not in result["model"]]
+    peers = _peers(results)
     return markdown(
         accuracy_table(
             [each | {"suites": {name: each["suites"][name] for name in _HEADLINE_SUITES}} for each in shipped + peers]
@@ -68,8 +82,15 @@ def render_pages(root: Path) -> dict[Path, str]:
     pages = {
         folder / "README.md": _card(folder, results) for folder in sorted((root / "zoo").iterdir()) if folder.is_dir()
     }
-    readme, marked = root / "README.md", re.compile(r"(?<=<!-- table -->\n).*?(?=<!-- /table -->)", re.DOTALL)
-    return pages | {readme: marked.sub(lambda _: f"{_headline(results)}\n", readme.read_text(encoding="utf-8"))}
+    main_models = _beside_peers(results, ("facelet_s", "facelet_xs"))
+    parts = {
+        "table": _headline(results),
+        "strangers": markdown(named_table(main_models)),
+        "cost": markdown(cost_table(main_models)),
+    }
+    marked = re.compile(r"(<!-- (\w+) -->\n).*?(?=<!-- /\2 -->)", re.DOTALL)
+    readme = (root / "README.md").read_text(encoding="utf-8")
+    return pages | {root / "README.md": marked.sub(lambda found: f"{found[1]}{parts[found[2]]}\n", readme)}
 
 
 def write_pictures(root: Path) -> None:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from facelet.data.datasets import Data
 from facelet.evaluation.held_out import HeldOutSets
+from facelet.export.crowding import MAX_COHORT
+from facelet.export.decision import Evidence
 from facelet.export.pipeline import Calibration, export
 from facelet.export.stored import CALIBRATION
 from facelet.models.inference import embedding_function
@@ -41,7 +43,8 @@ def add(source: Path, zoo: Path, data: Data, finetune: int = 0) -> Path:
             sets = HeldOutSets(data)
             fault = entry_fault(_figures(trained, sets), _figures(current, sets))
             require(not fault, f"{source} cannot replace {folder}: {fault}")
-        export(trained, staged, Calibration(data.faces, data.dev, _CROPS, finetune))
+        evidence = Evidence(data.dev, data.faces, cohort=MAX_COHORT)
+        export(trained, staged, Calibration(data.faces, evidence, _CROPS, finetune))
         folder.mkdir(parents=True, exist_ok=True)
         for name in (WEIGHTS, CALIBRATION, "export.json", f"{trained.name}.int8.tflite", f"{trained.name}.int8.onnx"):
             shutil.copyfile(staged / name, folder / name)

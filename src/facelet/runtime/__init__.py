@@ -5,6 +5,7 @@ from facelet.runtime.enrolment import enrol, good_views
 from facelet.runtime.errors import FaceletError
 from facelet.runtime.gallery import Gallery
 from facelet.runtime.images import read_image
+from facelet.runtime.matching import Matcher
 from facelet.runtime.quality import Quality
 from facelet.runtime.recognizer import Recognizer
 from facelet.runtime.tracking import Pace, Watcher
@@ -13,6 +14,7 @@ __all__ = [
     "Embedder",
     "FaceletError",
     "Gallery",
+    "Matcher",
     "Pace",
     "Preprocessing",
     "Quality",

@@ -12,6 +12,7 @@ from facelet.runtime.engines import Floats, open_engine
 from facelet.runtime.errors import require
 from facelet.runtime.files import StrPath, bundled, sha256
 from facelet.runtime.images import CROP, Pixels, shrink
+from facelet.runtime.matching import Matcher
 from facelet.runtime.metadata import Metadata, self_test_input
 
 # int8 kernels round a step apart from one CPU to the next, and that grows through the layers: on the zoo, to a
@@ -72,6 +73,17 @@ class Embedder:
     def space(self) -> str:
         """Embeddings can be compared only if this is equal. All files of one checkpoint share it."""
         return self.metadata.weights if self.metadata else sha256(self.path)
+
+    @cached_property
+    def matcher(self) -> Matcher:
+        """What decides whether two of this model's embeddings are one person."""
+        require(self.metadata, f"{self.path} carries no thresholds: give a cosine")
+        assert self.metadata
+        require(
+            self.metadata.thresholds,
+            f"{self.path} has no thresholds: fit them with facelet export checkpoint={self.path.parent} dev=PATH",
+        )
+        return Matcher(self.metadata.thresholds, self.metadata.crowding)
 
     def embed(self, crops: ArrayLike) -> Floats:
         """Unit float32 rows for aligned uint8 NHWC RGB crops, at the model's size or at 112."""

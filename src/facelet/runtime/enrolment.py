@@ -1,15 +1,18 @@
 """Choose which views of a person to keep."""
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from facelet.runtime.alignment import head_angles
+from facelet.runtime.embedder import unit
 from facelet.runtime.engines import Floats
 from facelet.runtime.errors import FaceletError, require
 from facelet.runtime.gallery import Gallery, Person, clean_name
 from facelet.runtime.images import Pixels
+from facelet.runtime.matching import Lineup
 from facelet.runtime.recognizer import Recognizer, View
 
 ANGLES = ("front", "left", "right", "up", "down")
@@ -43,12 +46,33 @@ def angle_of(view: View) -> str:
     return ("left" if yaw > 0 else "right") if abs(yaw) >= abs(pitch) else "up" if pitch > 0 else "down"
 
 
-def _agreeing(vectors: Floats, earlier: int, threshold: float) -> np.ndarray:
+def _agreeing(recognizer: Recognizer, vectors: Floats, earlier: int) -> np.ndarray:
     """Which views show the person: those that match the earlier ones, or else the views that most others match."""
-    matches = vectors @ vectors.T >= threshold
-    core = np.arange(len(vectors)) < earlier if earlier else matches[matches.sum(1).argmax()]
-    agreeing: np.ndarray = core | (vectors @ vectors[core].mean(0) >= threshold * np.linalg.norm(vectors[core].mean(0)))
+    if earlier:
+        core = np.arange(len(vectors)) < earlier
+    else:
+        matches = recognizer.matcher.scores(vectors, vectors) >= recognizer.threshold()
+        np.fill_diagonal(matches, True)
+        core = matches[matches.sum(1).argmax()]
+    centre = unit(vectors[core].mean(0))
+    agreeing: np.ndarray = core | [recognizer.same(vector, centre) for vector in vectors]
     return agreeing
+
+
+def _resembled(recognizer: Recognizer, gallery: Gallery, person: Person) -> str | None:
+    """Someone else in the gallery for whom this person would be taken."""
+    owners, views = gallery.index()
+    if person.name in owners:
+        others = [owner != person.name for owner in owners]
+        owners, views = list(itertools.compress(owners, others)), views[others]
+    if not owners:
+        return None
+    lineup = Lineup(recognizer.matcher, views, owners)
+    for vector in person.vectors:
+        best, verdict = lineup.search(vector, recognizer.far)
+        if verdict.same:
+            return owners[best]
+    return None
 
 
 def _varied(vectors: Floats, angles: list[str]) -> list[int]:
@@ -61,6 +85,13 @@ def _varied(vectors: Floats, angles: list[str]) -> list[int]:
     while len(chosen) < MAX_VIEWS and (likeness := (vectors @ vectors[chosen].T).max(1)).min() < _SAME_VIEW:
         chosen.append(int(likeness.argmin()))
     return chosen
+
+
+def _some(views: dict[str, View], dropped: dict[str, str]) -> dict[str, View]:
+    label, reason = next(iter(dropped.items()), ("", "no pictures"))
+    others = f" (and none of the {len(dropped) - 1} other pictures can be used)" if len(dropped) > 1 else ""
+    require(views, f"{label}: {reason}{others}")
+    return views
 
 
 def good_views(
@@ -76,12 +107,7 @@ def good_views(
             views[label] = view
         except FaceletError as error:
             dropped[label] = str(error)
-    label, reason = next(iter(dropped.items()), ("", "no pictures"))
-    require(
-        views,
-        f"{label}: {reason}" + f" (and none of the {len(dropped) - 1} other pictures can be used)" * (len(dropped) > 1),
-    )
-    return views, dropped
+    return _some(views, dropped), dropped
 
 
 def enrol(
@@ -94,11 +120,14 @@ def enrol(
     replace: bool = False,
 ) -> Enrolled:
     """Add what `good_views` found to a person's views, or with `replace` start them afresh."""
-    name, new = clean_name(name), np.array([view.vector for view in views.values()])
+    name = clean_name(name)
+    dropped = dropped | {label: view.problem for label, view in views.items() if view.problem}
+    views = _some({label: view for label, view in views.items() if not view.problem}, dropped)
+    new = np.array([view.vector for view in views.values()])
     with gallery.writing():
         earlier = (None if replace else gallery.get(name)) or Person(name, new[:0], ())
         vectors, known = np.r_[earlier.vectors, new], len(earlier.angles)
-        agreeing = _agreeing(vectors, known, recognizer.threshold())
+        agreeing = _agreeing(recognizer, vectors, known)
         require(
             agreeing[known:].any(),
             f"these pictures do not match the {name} who is enrolled: use another name, or replace",
@@ -111,9 +140,7 @@ def enrol(
         ]
         chosen = _varied(vectors[agreeing], angles)
         person = Person(name, vectors[agreeing][chosen], tuple(angles[i] for i in chosen))
-        owners, others = gallery.index()
-        scores = np.where(np.array(owners, object) == name, -1, (others @ person.vectors.T).max(1))
-        resembles = owners[scores.argmax()] if (scores >= recognizer.threshold(len(owners))).any() else None
+        resembles = _resembled(recognizer, gallery, person)
         gallery.put(person)
     odd = {
         label: "does not match the other pictures"

@@ -6,8 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from facelet.runtime.crowding import Crowding
 from facelet.runtime.errors import FaceletError, check_format, require
 from facelet.runtime.images import CROP, Pixels
+from facelet.runtime.thresholds import Threshold, threshold_at
 
 FORMAT = 1
 KEY = "facelet"
@@ -15,22 +17,6 @@ KEY = "facelet"
 
 TEMPLATE = ((38.2946, 51.6963), (73.5318, 51.5014), (56.0252, 71.7366), (41.5493, 92.3655), (70.7299, 92.2041))
 """ArcFace's eyes, nose tip and mouth corners in a 112 crop, left before right as seen in the picture."""
-
-
-@dataclass(frozen=True)
-class Threshold:
-    """Scores at or above `cosine` accepted at most a share `far` of the `impostors` held-out pairs."""
-
-    far: float
-    cosine: float
-    tar: float
-    impostors: int
-    interval: tuple[float, ...] = ()
-    """Where `cosine` would lie for other people like them, with 95% confidence."""
-
-    @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> Self:
-        return cls(stored["far"], stored["cosine"], stored["tar"], stored["impostors"], tuple(stored["interval"]))
 
 
 @dataclass(frozen=True)
@@ -49,15 +35,16 @@ class Metadata:
     thresholds: tuple[Threshold, ...] = ()
     self_test: tuple[float, ...] = ()
     """The raw output for `self_test_input`."""
+    crowding: Crowding | None = None
+    """None in a file of release 0.1, or of a model with too few faces to learn it from."""
 
     def threshold(self, far: float) -> float:
-        """The cosine that accepts a share `far` of strangers. Below the fitted rates it is an extrapolation."""
+        """The plain cosine that accepts a share `far` of strangers who are like the held-out people.
+
+        Other faces need more: `Embedder.matcher` decides for everyone.
+        """
         require(self.thresholds, f"{self.name} has no thresholds: export it with held-out people (dev=PATH)")
-        require(0 < far < 1, f"a false-accept rate is between 0 and 1, not {far:g}")
-        decades, cosines = -np.log10([each.far for each in self.thresholds]), [each.cosine for each in self.thresholds]
-        beyond = max(0, -np.log10(far) - decades[-1])
-        slope = cosines[-1] - cosines[-2] if len(cosines) > 1 else (1 - cosines[-1]) / 4
-        return float(min(np.interp(-np.log10(far), decades, cosines) + slope * beyond, (1 + cosines[-1]) / 2))
+        return threshold_at(self.thresholds, far)
 
     def to_json(self) -> str:
         template = [[round(value * self.size / CROP, 4) for value in point] for point in TEMPLATE]
@@ -71,6 +58,9 @@ class Metadata:
             check_format(stored["format"], FORMAT, origin)
             stored["thresholds"] = tuple(Threshold.from_dict(entry) for entry in stored["thresholds"])
             stored["self_test"] = tuple(map(float, stored["self_test"]))
+            stored["crowding"] = crowding = stored.get("crowding") and Crowding.from_dict(stored["crowding"])
+            if crowding and not np.isfinite(crowding.traits(np.zeros(stored["embedding"], np.float32))).all():
+                raise ValueError("its crowding is not finite")
             return cls(**{name: stored[name] for name in cls.__dataclass_fields__})
         except FaceletError:
             raise

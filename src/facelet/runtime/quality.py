@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from facelet.runtime.alignment import head_angles
 from facelet.runtime.detectors import Face
 from facelet.runtime.errors import require
 from facelet.runtime.images import Pixels, resize
@@ -25,11 +26,14 @@ class Quality:
     min_turn: float = 0.4
     max_turn: float = 2.5
     """The nose's distance to the left eye over that to the right. A frontal face has 1."""
+    max_yaw: float = 52.0
+    """In degrees, as estimated from landmarks. A three-quarter view reads as about 34, and a profile as 70."""
 
     def __post_init__(self) -> None:
         require(
             0 <= self.min_turn <= 1 <= self.max_turn, "the bounds of the nose-to-eye ratio must lie on either side of 1"
         )
+        require(0 < self.max_yaw <= 90, f"the most yaw is from above 0 to 90 degrees, not {self.max_yaw}")
 
     def of_crop(self, crop: Pixels) -> str | None:
         """What is wrong with an aligned crop, if anything."""
@@ -45,7 +49,9 @@ class Quality:
         left, right = (math.dist(face.landmarks[2], eye) for eye in face.landmarks[:2])
         if face.side < self.min_side:
             return "too small"
-        return self.of_crop(crop) or (None if self.min_turn * right <= left <= self.max_turn * right else "too turned")
+        yaw, _ = head_angles(face.landmarks)
+        frontal = abs(yaw) <= self.max_yaw and self.min_turn * right <= left <= self.max_turn * right
+        return self.of_crop(crop) or (None if frontal else "too turned")
 
     def why_no_face(self, image: Pixels) -> str:
         """A detector finds nothing in the dark, and "no face" would then mislead."""

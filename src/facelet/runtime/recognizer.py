@@ -13,10 +13,8 @@ from facelet.runtime.engines import Floats
 from facelet.runtime.errors import FaceletError, require
 from facelet.runtime.gallery import Gallery
 from facelet.runtime.images import Pixels
+from facelet.runtime.matching import TOO_CROWDED, Lineup, Matcher, shared_rate
 from facelet.runtime.quality import Quality
-
-LOOSEST = 1e-3
-"""No single comparison is given a higher false-accept rate, however small the gallery."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +30,7 @@ class View:
 class Answer:
     name: str | None
     score: float
-    """The cosine to the nearest enrolled view."""
+    """The cosine to the enrolled view that came nearest to matching."""
     problem: str | None = None
     box: tuple[int, ...] = ()
 
@@ -58,30 +56,47 @@ class Recognizer:
     far: float = 0.01
     """The most often that a stranger may be taken for anyone in the whole gallery."""
     cosine: float | None = None
-    """A fixed threshold in place of the model file's."""
+    """A fixed threshold for every face, in place of the model file's."""
+    _lineup: Lineup | None = field(default=None, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         require(0 < self.far < 1, f"the false-accept rate must be between 0 and 1, not {self.far}")
         require(self.cosine is None or -1 <= self.cosine <= 1, f"a cosine threshold is from -1 to 1, not {self.cosine}")
 
+    @property
+    def matcher(self) -> Matcher:
+        return self.embedder.matcher if self.cosine is None else Matcher(fixed=self.cosine)
+
     def threshold(self, vectors: int = 1, tries: int = 1) -> float:
-        """Each enrolled vector is one more chance for a stranger, so the rate is shared among them."""
-        if self.cosine is not None:
-            return self.cosine
-        if self.embedder.metadata is None:
-            raise FaceletError(f"{self.embedder.path} carries no thresholds: give a cosine")
-        return self.embedder.metadata.threshold(min(LOOSEST, self.far / max(1, vectors)) / tries)
+        """The least that any face needs in a gallery of that many views. A crowded face needs more."""
+        return self.matcher.threshold(shared_rate(self.far, vectors, tries))
+
+    def same(self, first: Floats, second: Floats) -> bool:
+        """Whether two embeddings are one person."""
+        return self.matcher.compare(first, second, shared_rate(self.far, 1)).same
 
     def view(self, image: Pixels, face: Face) -> View:
         try:
             crop = align(image, face.landmarks)
         except FaceletError:
             return View(face, np.zeros(self.embedder.dimensions, np.float32), "too turned")
-        return View(face, self.embedder.embed([crop])[0], self.quality.of_face(face, crop))
+        return self._embedded(crop, face, self.quality.of_face(face, crop))
 
     def view_of_crop(self, crop: Pixels) -> View:
         """For a face that is aligned already."""
-        return View(None, self.embedder.embed([crop])[0], self.quality.of_crop(crop))
+        return self._embedded(crop, None, self.quality.of_crop(crop))
+
+    def _embedded(self, crop: Pixels, face: Face | None, problem: str | None) -> View:
+        vector = self.embedder.embed([crop])[0]
+        return View(face, vector, problem or self._too_crowded(vector, face))
+
+    def _too_crowded(self, vector: Floats, face: Face | None) -> str | None:
+        if self.cosine is not None or not (self.embedder.metadata and self.embedder.metadata.crowding):
+            return None
+        margin, most = self.matcher.traits(vector)[0], self.matcher.most_margin
+        if face and self.detector.doubts(face) and margin > most / 2:  # neither network has met its like
+            return "not a face"
+        return TOO_CROWDED if margin > most else None
 
     def subject(self, image: Pixels, which: int | None = None) -> View:
         """The one person that a photo is of, or the `which`-th largest face, from 1. It raises rather than guess."""
@@ -98,11 +113,14 @@ class Recognizer:
 
     def match(self, view: View, gallery: Gallery, tries: int = 1) -> Answer:
         names, vectors = gallery.index()
-        scores = vectors @ view.vector
-        best = float(scores.max()) if names else 0.0
-        known = names and not view.problem and best >= self.threshold(len(names), tries)
         box = tuple(round(float(value)) for value in view.face.box) if view.face else ()
-        return Answer(names[scores.argmax()] if known else None, best, view.problem, box)
+        if not names:
+            return Answer(None, 0.0, view.problem, box)
+        matcher = self.matcher
+        if not (self._lineup and self._lineup.views is vectors and self._lineup.matcher == matcher):
+            self._lineup = Lineup(matcher, vectors, names)
+        best, verdict = self._lineup.search(view.vector, self.far, tries)
+        return Answer(names[best] if verdict.same and not view.problem else None, verdict.score, view.problem, box)
 
     def identify(self, image: Pixels, gallery: Gallery) -> list[Answer]:
         """An answer for every face, largest first."""
@@ -115,14 +133,12 @@ class Recognizer:
 
     def verify(self, first: View, second: View) -> dict[str, Any]:
         """`same` is None when either face is too poor to judge."""
-        score, threshold, problem = (
-            float(first.vector @ second.vector),
-            self.threshold(),
-            first.problem or second.problem,
-        )
-        scores = {"score": score, "distance": euclidean(score), "threshold": threshold}
+        verdict = self.matcher.compare(first.vector, second.vector, shared_rate(self.far, 1))
+        problem = first.problem or second.problem or verdict.problem
         return {
-            "same": None if problem else score >= threshold,
-            **{key: round(value, 4) for key, value in scores.items()},
+            "same": None if problem else verdict.same,
+            "score": round(verdict.score, 4),
+            "distance": round(euclidean(verdict.score), 4),
+            "threshold": round(verdict.threshold, 4),
             "reason": problem,
         }

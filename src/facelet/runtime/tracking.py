@@ -151,10 +151,10 @@ class Watcher:
         for track in waiting[: self.pace.budget]:
             view = self.recognizer.view(frame, track.face)
             if view.problem is None and not track.crossing:
-                same = track.vector is not None and track.vector @ view.vector >= self.recognizer.threshold()
-                track.vector = (
-                    unit(2 * track.vector + view.vector) if same and track.vector is not None else view.vector
-                )
+                if track.vector is not None and self.recognizer.same(track.vector, view.vector):
+                    track.vector = unit(2 * track.vector + view.vector)
+                else:
+                    track.vector = view.vector
                 view = View(track.face, track.vector, None)
             answer = self.recognizer.match(
                 View(view.face, view.vector, "faces cross") if track.crossing else view, self.gallery, _TRIES

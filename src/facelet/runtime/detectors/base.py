@@ -71,6 +71,11 @@ def merged(boxes: Points, points: Points, scores: Points) -> list[Face]:
 class Detector(ABC):
     sure_score = 0.0
     """Below this score, a face may be tilted further than its landmarks say."""
+    doubtful_score = 0.0
+    """Below this score, it often takes animals and objects for faces."""
+
+    def doubts(self, face: Face) -> bool:
+        return face.score < self.doubtful_score
 
     @abstractmethod
     def scan(self, image: Pixels) -> list[Face]:

@@ -19,6 +19,7 @@ _TIGHT = 128, 32  # longest side and border, for a face that fills its picture
 _LEVEL, _TILT = 10, 30  # degrees
 _SMALL_PHOTO, _MIDDLE = 400, 96
 _RIVAL = 0.75
+_CLEARLY_BETTER = 0.02  # in score
 
 
 def look_closer(detector: Detector, image: Pixels, face: Face, roll: float | None = None) -> Face | None:
@@ -50,15 +51,53 @@ def settled(detector: Detector, image: Pixels, face: Face, scale: float) -> Face
     """The best landmarks for a face that was detected at `scale`.
 
     A detector gives a tilted head nearly upright landmarks, and a lower score. Crops made from those are worthless,
-    and even match other people's. So a doubtful face is looked at from several tilts.
+    and even match other people's. So a doubtful face is looked at from several tilts, and on its side and head.
     """
     if not (_SHARP_SIDE <= face.side * scale <= _TOO_LARGE and abs(face.roll) < _LEVEL):
         face = look_closer(detector, image, face) or face
-    if face.score < detector.sure_score:
-        tries = (look_closer(detector, image, face, face.roll + tilt) for tilt in (-_TILT, _TILT))
-        best = max((face, *filter(None, tries)), key=lambda each: each.score)
-        face = face if best is face else look_closer(detector, image, best) or best
-    return face
+    if face.score >= detector.sure_score:
+        return face
+    tilted = _best_turn(detector, image, face, (-_TILT, _TILT))
+    if tilted.score >= detector.sure_score and abs(tilted.roll) < 1.5 * _TILT:
+        return tilted
+    turned = _best_turn(detector, image, face, (90, 180, 270))
+    if turned.score < tilted.score + _CLEARLY_BETTER and abs(tilted.roll) < 1.5 * _TILT:
+        return tilted
+    best = max((tilted, turned), key=lambda each: each.score)
+    return _best_turn(detector, image, best, (-_TILT, _TILT))
+
+
+def _best_turn(detector: Detector, image: Pixels, face: Face, turns: tuple[int, ...]) -> Face:
+    """The face as the detector is surest of it, among these turns in degrees and none."""
+    tries = (look_closer(detector, image, face, face.roll + turn) for turn in turns)
+    best = max((face, *filter(None, tries)), key=lambda each: each.score)
+    return face if best is face else look_closer(detector, image, best) or best
+
+
+class _Turned(Detector):
+    """Another detector, looking at the picture turned by some quarter turns."""
+
+    def __init__(self, detector: Detector, quarters: int) -> None:
+        self.detector = detector
+        self.quarters = quarters
+
+    def scan(self, image: Pixels) -> list[Face]:
+        turned = np.ascontiguousarray(np.rot90(image, self.quarters))
+        middle, turned_middle = ((np.array(each.shape[1::-1]) - 1) / 2 for each in (image, turned))
+        back = np.asarray(cv2.getRotationMatrix2D(tuple(turned_middle), -90 * self.quarters, 1), np.float64)
+        back[:, 2] += middle - turned_middle
+        return [face.turned(back) for face in self.detector.scan(turned)]
+
+
+def _on_their_side(detector: Detector, image: Pixels) -> list[Face]:
+    """The faces of a photo that lies on its side or head, from the way up that the detector is surest of."""
+    for side, border in (_TIGHT, (320, 0)):
+        scans = [_scan(_Turned(detector, quarters), image, side, border) for quarters in (1, 2, 3)]
+        found, scale = max(scans, key=lambda scan: sum(face.score for face in scan[0]))
+        faces = [settled(detector, image, face, scale) for face in found]
+        if faces := [face for face in faces if face.score >= detector.sure_score - _CLEARLY_BETTER]:
+            return faces
+    return []
 
 
 def _scan(detector: Detector, image: Pixels, longest: int, border: int = 0) -> tuple[list[Face], float]:
@@ -82,6 +121,9 @@ def find_faces(detector: Detector, image: Pixels, longest: int = 960) -> list[Fa
         ]
         if scale == 1 and not border:
             break
+    if all(abs(face.roll) > 2 * _TILT or detector.doubts(face) for face in faces):
+        turned = _on_their_side(detector, image)
+        faces += [face for face in turned if all(overlap(face, known) < 0.5 for known in faces)]
     return sorted(faces, key=lambda face: -face.side)
 
 
@@ -103,13 +145,21 @@ def find_subject(detector: Detector, image: Pixels) -> tuple[Face | None, bool]:
     def prominence(face: Face) -> float:
         return face.side * math.exp(-((math.hypot(*(face.centre / size - 0.5)) / 0.4) ** 2))
 
+    def most_prominent(faces: list[Face]) -> tuple[Face, bool]:
+        first, *others = sorted(faces, key=prominence, reverse=True)
+        return first, bool(others) and prominence(others[0]) > _RIVAL * prominence(first)
+
     if size.max() <= _SMALL_PHOTO and (face := _in_the_middle(detector, image)):
         return face, False
     # On a large photo a finer first pass costs little beside the decoding.
     passes = ((128, 0), _TIGHT, (320, 0), (960, 0)) if size.max() <= _SMALL_PHOTO else ((320, 0), _TIGHT, (960, 0))
+    face, rivalled = None, False
     for side, border in passes:
         found, scale = _scan(detector, image, side, border)
-        if ranked := sorted(found, key=prominence, reverse=True):
-            rivalled = len(ranked) > 1 and prominence(ranked[1]) > _RIVAL * prominence(ranked[0])
-            return settled(detector, image, ranked[0], scale), rivalled
-    return None, False
+        if found:
+            face, rivalled = most_prominent(found)
+            face = settled(detector, image, face, scale)
+            break
+    if (face is None or detector.doubts(face)) and (turned := _on_their_side(detector, image)):
+        return most_prominent(turned)
+    return face, rivalled

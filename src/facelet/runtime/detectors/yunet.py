@@ -10,6 +10,7 @@ from facelet.runtime.images import Pixels
 
 class YuNet(Detector):
     sure_score = 0.9
+    doubtful_score = 0.84
 
     def __init__(self, min_score: float = 0.7) -> None:
         # OpenCV 5 warns about a backend choice that its own wrapper makes.

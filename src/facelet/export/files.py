@@ -1,0 +1,125 @@
+"""The files of one export, in a scratch folder until all of them have been judged."""
+
+import json
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from facelet.export import onnx_writer, tflite_writer
+from facelet.export.c_writer import write_c
+from facelet.export.decision import Decision, Evidence, fit_decision
+from facelet.export.graph import Graph
+from facelet.export.integers import Integers
+from facelet.runtime.embedder import Embedder
+from facelet.runtime.engines import ENGINES, Floats
+from facelet.runtime.files import write_atomic
+from facelet.runtime.metadata import Metadata, self_test_input
+from facelet.runtime.probe import latencies, machine
+
+FORMAT = 1
+REPORT = "export.json"
+FAILED = "export.failed.json"
+WRITERS = {"tflite": tflite_writer.write_tflite, "onnx": onnx_writer.write_onnx}
+WEIGHT_LIMITS = {"tflite": tflite_writer.WEIGHT_LIMITS, "onnx": onnx_writer.WEIGHT_LIMITS}
+
+_RELABEL = {"tflite": tflite_writer.with_metadata, "onnx": onnx_writer.with_metadata}
+
+
+def write_file(kind: str, graph: Graph, integers: Integers | None, metadata: Metadata) -> bytes:
+    """The file, carrying its own output for the self-test."""
+    content = WRITERS[kind](graph, integers, "")
+    engine = ENGINES[f".{kind}"](content, 1)
+    output = engine.invoke(engine.prepare(self_test_input(graph.size)))[0]
+    self_test = tuple(float(f"{value:.5g}") for value in output)
+    metadata = replace(metadata, precision="int8" if integers else "float", self_test=self_test)
+    return _RELABEL[kind](content, metadata.to_json())
+
+
+@dataclass
+class ModelFile:
+    embedder: Embedder
+    figures: dict[str, Any] = field(default_factory=dict)
+    """How it compares with the float model."""
+    held_out: Floats | None = None
+    """(N, D): its embeddings of the held-out faces."""
+
+    @classmethod
+    def at(cls, path: Path, content: bytes) -> "ModelFile":
+        path.write_bytes(content)
+        return cls(Embedder(path, threads=torch.get_num_threads()))
+
+    @property
+    def path(self) -> Path:
+        return self.embedder.path
+
+    @property
+    def metadata(self) -> Metadata:
+        assert self.embedder.metadata
+        return self.embedder.metadata
+
+    @property
+    def kind(self) -> str:
+        return self.path.suffix[1:].lower()
+
+    @property
+    def is_int8(self) -> bool:
+        return self.metadata.precision == "int8"
+
+    @property
+    def variant(self) -> str:
+        """Files of one variant give the same embeddings."""
+        return f"int8.{self.kind}" if self.is_int8 else "float"
+
+
+def fit_findings(files: list[ModelFile], calibration: dict[str, Any], evidence: Evidence) -> dict[str, Any]:
+    """All that was learned from data, besides the integer weights. Each variant gets thresholds of its own."""
+    variants = {file.variant: file for file in files}
+    net = evidence.crowding_net(variants.get("int8.onnx", files[0]).embedder.embed)
+    return {
+        "calibration": calibration | evidence.description(),
+        "crowding_net": net and asdict(net),
+        "files": {
+            variant: file.figures | fit_decision(evidence, net, file.embedder.embed, file.held_out).as_dict()
+            for variant, file in variants.items()
+        },
+    }
+
+
+def describe_export(metadata: Metadata, calibration: dict[str, Any]) -> dict[str, Any]:
+    """The head of `export.json`."""
+    facts = {"name": metadata.name, "synthetic": metadata.synthetic, "machine": machine(), "calibration": calibration}
+    return {"format": FORMAT} | facts
+
+
+def finish(files: list[ModelFile], findings: dict[str, Any], facts: dict[str, Any]) -> dict[str, bytes]:
+    """The content of the export's folder by name: the files with their thresholds, the C source and the report."""
+    report = describe_export(files[0].metadata, findings["calibration"]) | facts
+    report["files"] = {}
+    contents = {}
+    for file in files:
+        found = findings["files"][file.variant]
+        decision = Decision.from_dict(found, findings.get("crowding_net"))
+        source = file.metadata.source | {"calibration": findings["calibration"]}
+        metadata = replace(file.metadata, source=source, thresholds=decision.thresholds, crowding=decision.crowding)
+        contents[file.path.name] = _RELABEL[file.kind](file.path.read_bytes(), metadata.to_json())
+        file.path.write_bytes(contents[file.path.name])
+        report["files"][file.path.name] = found | file.figures
+        if file.variant == "int8.tflite":
+            contents |= {f"c/{name}": text.encode() for name, text in write_c(file.path).items()}
+    embedders = [Embedder(file.path) for file in files]
+    for embedder, timing in zip(embedders, latencies([each.timed_call() for each in embedders], 0.5), strict=True):
+        name = embedder.path.name
+        measured = {"bytes": len(contents[name]), "engine": embedder.engine.name, "host_ms": timing["median_ms"]}
+        report["files"][name] |= measured
+    return contents | {REPORT: json.dumps(report, indent=1).encode()}
+
+
+def store(out: Path, contents: dict[str, bytes]) -> dict[str, Any]:
+    """Gives the report."""
+    for name, content in contents.items():
+        write_atomic(out / name, content)
+    (out / FAILED).unlink(missing_ok=True)
+    report: dict[str, Any] = json.loads(contents[REPORT])
+    return report

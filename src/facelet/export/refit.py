@@ -1,0 +1,62 @@
+"""New thresholds for files that are exported already. Every weight stays as it was validated."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from facelet.export.decision import Evidence
+from facelet.export.files import REPORT, WRITERS, ModelFile, finish, fit_findings, store, write_file
+from facelet.export.fold import fold
+from facelet.export.gate import Judge
+from facelet.export.stored import CALIBRATION, with_findings
+from facelet.models.weights import Trained
+from facelet.runtime.errors import require
+
+
+def refit(paths: list[Path], out: Path, evidence: Evidence, trained: Trained | None = None) -> dict[str, Any]:
+    """`paths` are the files of one folder. With its `trained` weights, float files that it lacks are written too."""
+    folder = paths[0].parent
+    with tempfile.TemporaryDirectory() as scratch:
+        files = [ModelFile.at(Path(scratch, path.name), path.read_bytes()) for path in paths]
+        metadata = files[0].metadata
+        weights = {file.metadata.weights for file in files} | ({trained.fingerprint} if trained else set())
+        require(len(weights) == 1, f"{folder} holds files of several models: give each a folder of its own")
+        if trained and all(file.is_int8 for file in files):
+            graph = fold(trained.backbone, trained.size)
+            for kind in WRITERS:
+                path = Path(scratch, f"{metadata.name}.float.{kind}")
+                files.append(ModelFile.at(path, write_file(kind, graph, None, metadata)))
+        files.sort(key=lambda file: (file.is_int8, file.kind != "tflite"))
+        _measure(files, evidence)
+        findings = fit_findings(files, metadata.source["calibration"], evidence)
+        contents = finish(files, findings, {"measured_now": True} | _unchanged_facts(folder))
+    if (folder / CALIBRATION).exists():
+        contents[CALIBRATION] = with_findings(folder / CALIBRATION, lambda old: _merged(old, findings))
+    return store(out, contents)
+
+
+def _measure(files: list[ModelFile], evidence: Evidence) -> None:
+    """int8 is compared with float on the new people, where there is a float file. That is told, and is no gate."""
+    faces = evidence.held_out
+    assert faces
+    crops = faces.take(np.arange(len(faces)), files[0].embedder.size)
+    variants = {file.variant: file for file in files}
+    embeddings = {variant: file.embedder.embed(crops) for variant, file in variants.items()}
+    judge = Judge(embeddings["float"], faces.labels) if "float" in embeddings else None
+    for file in files:
+        file.held_out = embeddings[file.variant]
+        file.figures = judge.measure(file.held_out) if judge and file.is_int8 else {}
+
+
+def _merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    """A variant whose file was not in the folder keeps its figures, but its old thresholds would mislead."""
+    unfitted: dict[str, Any] = {"thresholds": [], "crowding": None}
+    return new | {"files": {name: each | new["files"].get(name, unfitted) for name, each in old["files"].items()}}
+
+
+def _unchanged_facts(folder: Path) -> dict[str, Any]:
+    report = json.loads((folder / REPORT).read_bytes()) if (folder / REPORT).exists() else {}
+    return {name: report[name] for name in ("dead_channels",) if name in report}
