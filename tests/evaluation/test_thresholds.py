@@ -45,7 +45,8 @@ def test_a_few_people_move_their_parents_thresholds(everyone, shared):
     prior, theirs = fit_thresholds(everyone), people(1001, 500, shared=shared)
     moved = [shifted_thresholds(prior, people(seed, 12, shared=shared))[2] for seed in range(20)]
     assert sum(times_the_rate(theirs, each) > 2 for each in moved) <= 1
-    assert np.median([(theirs.genuine >= each.cosine).mean() for each in moved]) > 0.95
+    errors = np.array([each.cosine for each in moved]) - theirs.threshold(1e-4).cosine
+    assert abs(np.median(errors)) < 0.02 + shared  # it expects the tail to widen, and here the tail narrows
 
 
 def test_with_nobody_held_out_only_the_drift_moves_them(everyone):

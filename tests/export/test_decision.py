@@ -18,16 +18,16 @@ from helpers import ROOT, TINY, flat_files, real, write_files
 
 
 def cohort(seed, count=4000):
-    """A fifth of the faces share half of their embedding. The last 700 stand for the disguises."""
+    """A fifth of the faces share half of their embedding. The last 800 stand for the disguises."""
     random = np.random.default_rng(seed)
     packed = np.arange(count) % 5 == 0
     embeddings = unit(unit(random.normal(size=(count, 32))) + packed[:, None] * np.eye(32)[0])
-    return Cohort(embeddings, np.arange(count), np.maximum(-1, (np.arange(count) - count + 700) // 100)), packed
+    return Cohort(embeddings, np.arange(count), np.maximum(-1, (np.arange(count) - count + 800) // 100)), packed
 
 
 def test_crowding_is_the_mean_of_the_nearest_strangers():
     faces, _ = cohort(0)
-    open_faces = faces.embeddings[~np.isin(faces.disguises, (3, 4))]
+    open_faces = faces.embeddings[~np.isin(faces.disguises, (3, 4, 7))]
     naive = [np.sort(open_faces @ face)[::-1][3:7].mean() for face in faces.embeddings[:50]]  # itself, and two more
     np.testing.assert_allclose(measured_crowding(faces)[:50], naive, atol=1e-5)
 

@@ -1,3 +1,4 @@
+import copy
 import json
 import signal
 import struct
@@ -10,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from facelet.runtime import Embedder, FaceletError, Gallery, Recognizer
+from facelet.runtime import Embedder, FaceletError, Gallery, Matcher, Recognizer
 from facelet.runtime.embedder import unit
 from facelet.runtime.espressif import from_flash, to_flash
 from facelet.runtime.gallery import Person
@@ -97,7 +98,9 @@ def test_two_writers_at_once_and_a_kill_during_a_write():
 
 
 def test_matching_sees_other_writers_and_allows_for_gallery_size():
-    recognizer, gallery = Recognizer(EMBEDDER, detector=None), Gallery(filled([]))
+    plain = copy.copy(EMBEDDER)  # these vectors are random, and so of no meaning to the crowding
+    plain.matcher = Matcher(EMBEDDER.metadata.thresholds)
+    recognizer, gallery = Recognizer(plain, detector=None), Gallery(filled([]))
     ann, other = person("ann").vectors[0], person("other").vectors[0]
     across = unit(other - (other @ ann) * ann)
     probe = View(None, 0.3 * ann + np.sqrt(1 - 0.09) * across, None)

@@ -15,6 +15,7 @@ from facelet.runtime.embedder import unit
 from facelet.runtime.matching import TOO_CROWDED, Lineup
 from facelet.runtime.metadata import Metadata
 from facelet.runtime.thresholds import Threshold
+from helpers import drawn
 
 SIZE = 128
 AXES = np.eye(SIZE, dtype=np.float32)
@@ -51,6 +52,13 @@ def test_a_pair_needs_the_threshold_and_both_margins():
     )
 
 
+def test_no_pair_needs_less_than_the_plain_threshold():
+    own = Embedder().metadata
+    needed = [Embedder().matcher.compare(*pair).threshold for pair in Embedder().embed(drawn(8)).reshape(4, 2, -1)]
+    assert own.crowding.thresholds[1].cosine + own.crowding.least == pytest.approx(own.threshold(1e-3))
+    assert min(needed) >= own.threshold(1e-3) - 1e-6
+
+
 def test_a_cover_counts_only_when_both_faces_have_it():
     masked, other = (0.6 * AXES[1] + 0.8 * AXES[axis] for axis in (5, 6))
     assert MATCHER.compare(masked, AXES[5]).threshold == pytest.approx(TABLE[1].cosine, abs=1e-4)
@@ -67,10 +75,7 @@ def test_every_way_of_asking_gives_one_answer(seed):
     faces = unit(strangers(12, seed, 0.2) + np.random.default_rng(seed).uniform(0, 0.7, (12, 2)) @ AXES[:2])
     one_by_one = np.array([[MATCHER.compare(first, second).same for second in faces] for first in faces])
     assert ((MATCHER.scores(faces, faces) >= MATCHER.threshold()) == one_by_one).all()
-    assert (
-        all_pairs(faces, np.arange(12), MATCHER.traits(faces)).accepted(MATCHER.threshold())
-        == np.triu(one_by_one, 1).sum()
-    )
+    assert all_pairs(faces, np.arange(12), MATCHER).accepted(MATCHER.threshold()) == np.triu(one_by_one, 1).sum()
     lineup = Lineup(MATCHER, faces[:2], "ab")
     assert [lineup.search(face, 0.01)[1].same for face in faces] == one_by_one[:, :2].any(1).tolist()
 

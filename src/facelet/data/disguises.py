@@ -49,19 +49,36 @@ def masked(crop: Pixels, random: Generator) -> Pixels:
     return np.where(covered, cloth, crop)
 
 
-def sunglasses(crop: Pixels, random: Generator) -> Pixels:
-    covered = crop.copy()
+def _glasses(crop: Pixels, random: Generator, darkness: float) -> Pixels:
+    """`darkness` is that of the lenses, from 0 to 1."""
     colour = np.clip(random.uniform(0, 50) + random.normal(0, 6, 3), 0, 255).tolist()
     half = random.integers((12, 7), (19, 14))
     eyes = np.rint(np.add(TEMPLATE[:2], random.normal(0, 1.5, 2))).astype(int)
-    square = random.random() < 0.3
-    for eye in eyes:
-        if square:
-            cv2.rectangle(covered, (eye - half).tolist(), (eye + half).tolist(), colour, cv2.FILLED)
-        else:
-            cv2.ellipse(covered, eye.tolist(), half.tolist(), 0, 0, 360, colour, cv2.FILLED)
-    cv2.line(covered, (eyes[0] - (26, 3)).tolist(), (eyes[1] + (26, -3)).tolist(), colour, int(random.integers(1, 5)))
-    return covered
+    square, rim = random.random() < 0.3, int(random.integers(1, 4))
+
+    def lenses(picture: Pixels, thickness: int) -> Pixels:
+        for eye in eyes:
+            if square:
+                cv2.rectangle(picture, (eye - half).tolist(), (eye + half).tolist(), colour, thickness)
+            else:
+                cv2.ellipse(picture, eye.tolist(), half.tolist(), 0, 0, 360, colour, thickness, cv2.LINE_AA)
+        return picture
+
+    worn = np.asarray(cv2.addWeighted(lenses(crop.copy(), cv2.FILLED), darkness, crop, 1 - darkness, 0))
+    (left, right), reach = eyes, np.array((half[0], 2))
+    for start, end in ((left - reach, np.add(left, (-28, -3))), (right + reach * (1, -1), np.add(right, (28, -3)))):
+        cv2.line(worn, start.tolist(), end.tolist(), colour, rim)
+    cv2.line(worn, (left + reach * (1, -1)).tolist(), (right - reach).tolist(), colour, rim)
+    return lenses(worn, rim)
+
+
+def sunglasses(crop: Pixels, random: Generator) -> Pixels:
+    return _glasses(crop, random, min(1, random.uniform(0.85, 1.2)))
+
+
+def spectacles(crop: Pixels, random: Generator) -> Pixels:
+    """They hide little, and must not be taken for sunglasses."""
+    return _glasses(crop, random, random.uniform(0, 0.35))
 
 
 def poor_camera(crop: Pixels, random: Generator) -> Pixels:
@@ -101,6 +118,7 @@ DISGUISES: dict[str, Callable[[Pixels, Generator], Pixels]] = {
     "sunglasses": sunglasses,
     "poor camera": poor_camera,
     "not a face": not_a_face,
+    "spectacles": spectacles,
 }
 
 

@@ -2,18 +2,21 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from facelet.runtime.crowding import Crowding
 from facelet.runtime.engines import Floats
 from facelet.runtime.errors import require
+from facelet.runtime.matching import Matcher
 
 Flags = NDArray[np.bool_]
 Labels = NDArray[np.int64]
+_Rows = slice | Labels
 
 FARS = (1e-2, 1e-3, 1e-4, 1e-5)
 MIN_FALSE_ACCEPTS = 3
@@ -139,14 +142,14 @@ class Scores:
         return float(np.interp(0, far - (1 - tar), far))
 
 
-def _sweep(sides: tuple[Floats, Floats], who: NDArray[np.int32], cut: float, wanted: int) -> Scores:
+def _sweep(block: Callable[[_Rows, _Rows], Floats], who: NDArray[np.int32], cut: float, wanted: int) -> Scores:
     """One pass over all pairs, a tile at a time. It keeps the `wanted` highest impostors of those from `cut` up."""
     histogram, genuine, genuine_people = np.zeros(_BINS, np.int64), [], []
     highest, highest_people, held = [np.empty(0, np.float32)], [np.empty((0, 2), np.int32)], 0
     tiles = list(itertools.combinations_with_replacement(range(0, len(who), _TILE), 2))
     for top, left in tiles:
         first, second = who[top : top + _TILE], who[left : left + _TILE]
-        scores = sides[0][top : top + _TILE] @ sides[1][left : left + _TILE].T
+        scores = block(slice(top, top + _TILE), slice(left, left + _TILE))
         same = left_out = first[:, None] == second
         if top == left:
             same, left_out = np.triu(same, 1), same | np.tri(len(first), dtype=np.bool_)
@@ -168,21 +171,23 @@ def _sweep(sides: tuple[Floats, Floats], who: NDArray[np.int32], cut: float, wan
     return Scores(*found, histogram, int(who.max()) + 1)
 
 
-def _sides(embeddings: Floats, traits: Floats | None) -> tuple[Floats, Floats]:
-    """A few more columns make the product of the sides the cosine less the pair's `surcharge`."""
-    if traits is None:
-        return embeddings, embeddings
-    margins, covers = traits[:, :1], traits[:, 1:]
-    ones = np.ones_like(margins)
-    return np.c_[embeddings, -margins, ones, -covers], np.c_[embeddings, ones, -margins, covers]
+def all_pairs(
+    embeddings: Floats, labels: Labels, crowding: Crowding | Matcher | None = None, probes: Floats | None = None
+) -> Scores:
+    """Scores of every pair of unit embeddings (N, D), less any surcharge for `crowding`.
 
-
-def all_pairs(embeddings: Floats, labels: Labels, traits: Floats | None = None) -> Scores:
-    """Scores of every pair of unit embeddings (N, D), less the surcharge for their crowding's `traits` (N, K).
-
-    Of the impostors, it keeps those that a threshold can depend on.
+    With `probes` (N, D), the later face of each pair is taken from those. Of the impostors, it keeps the ones that a
+    threshold can depend on.
     """
-    sides = _sides(embeddings, traits)
+    probes = embeddings if probes is None else probes
+    traits = crowding and (crowding.traits(embeddings), crowding.traits(probes))
+
+    def block(rows: _Rows, columns: _Rows) -> Floats:
+        scores: Floats = embeddings[rows] @ probes[columns].T
+        if crowding and traits:
+            scores -= crowding.surcharge(traits[0][rows, None], traits[1][columns])
+        return scores
+
     counts = np.bincount(labels)
     genuine = int((counts * (counts - 1) // 2).sum())
     require(len(labels) <= MAX_IMAGES, f"{len(labels):,} images are over the limit of {MAX_IMAGES:,} for all pairs")
@@ -191,11 +196,11 @@ def all_pairs(embeddings: Floats, labels: Labels, traits: Floats | None = None) 
     wanted = min(impostors, int(1.5 * max(FARS) * impostors) + 1000)
     # A sample says where those begin. If it guesses too high, the histogram tells a second pass.
     rows, columns = (np.random.default_rng(seed).permutation(len(who))[:_TILE] for seed in range(2))
-    sample = (sides[0][rows] @ sides[1][columns].T)[who[rows, None] != who[columns]]
+    sample = block(rows, columns)[who[rows, None] != who[columns]]
     share = 1.15 * wanted / max(1, impostors)
     guess = float(np.quantile(sample, 1 - share)) if share < 1 and len(sample) else _LOWEST
-    scores = _sweep(sides, who, guess, wanted)
+    scores = _sweep(block, who, guess, wanted)
     if len(scores.highest) == wanted:
         return scores
     cut = (_BINS - 2 - np.searchsorted(scores.histogram[::-1].cumsum(), wanted)) / (_BINS // 2) - 1
-    return _sweep(sides, who, float(cut) if cut > -1 else _LOWEST, wanted)
+    return _sweep(block, who, float(cut) if cut > -1 else _LOWEST, wanted)

@@ -11,7 +11,6 @@ from facelet.evaluation.suites import POSES, Pairs
 from facelet.evaluation.trial import Trial, percent
 from facelet.runtime.embedder import unit
 from facelet.runtime.engines import Floats
-from facelet.runtime.errors import require
 from facelet.runtime.images import Pixels
 
 _WORST = 12
@@ -69,15 +68,18 @@ def _at_threshold(trial: Trial, scores: Scores, of_group: dict[str, Scores]) -> 
     return {"at_threshold": _operating(scores, trial.threshold)} | ({"groups": groups} if trial.groups else {})
 
 
-def _every_pair(trial: Trial, vectors: Floats, indices: Indices) -> dict[str, Any]:
-    """vectors: (N, D), of the faces at `indices`. The curves are of the plain cosine, as in papers."""
+def _every_pair(trial: Trial, vectors: Floats, indices: Indices, probes: Floats | None = None) -> dict[str, Any]:
+    """vectors, probes: (N, D), of the faces at `indices`. The curves are of the plain cosine, as in papers."""
     labels = trial.suite.faces.labels[indices]
-    plain = all_pairs(vectors, labels)
+    probes = vectors if probes is None else probes
+    plain = all_pairs(vectors, labels, probes=probes)
     if trial.matcher is None:
         return _rates(plain)
-    traits = trial.matcher.traits(vectors)
-    of_group = {name: all_pairs(vectors[own], labels[own], traits[own]) for name, own in trial.members(indices).items()}
-    judged = all_pairs(vectors, labels, traits) if traits.any() else plain
+    of_group = {
+        name: all_pairs(vectors[own], labels[own], trial.matcher, probes[own])
+        for name, own in trial.members(indices).items()
+    }
+    judged = all_pairs(vectors, labels, trial.matcher, probes) if trial.matcher.crowding else plain
     return _rates(plain) | _at_threshold(trial, judged, of_group)
 
 
@@ -85,8 +87,8 @@ def verification(trial: Trial, change: Callable[[Pixels], Pixels] | None = None)
     """`change` degrades the second face of each pair. A group's pairs are those with both faces in it."""
     faces, pairs, embeddings = trial.suite.faces, trial.suite.pairs, trial.embeddings
     if pairs is None:
-        require(change is None, f"{trial.suite.name} has no pair list, so it has no second face to change")
-        return _every_pair(trial, embeddings.of(faces), np.arange(len(faces)))
+        probes = embeddings.of(faces, change=change) if change else None
+        return _every_pair(trial, embeddings.of(faces), np.arange(len(faces)), probes)
     first, second = embeddings.of(faces, pairs.rows[:, 0]), embeddings.of(faces, pairs.rows[:, 1], change)
     cosines = (first * second).sum(1)
     found = _accuracy(cosines, pairs) | _rates(Scores.of_pairs(cosines, pairs.same, pairs.people))

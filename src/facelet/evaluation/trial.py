@@ -14,7 +14,6 @@ from facelet.data.rows import Rows
 from facelet.evaluation.embeddings import Embeddings
 from facelet.evaluation.metrics import Flags
 from facelet.evaluation.suites import Suite
-from facelet.runtime.crowding import surcharge
 from facelet.runtime.engines import Floats
 from facelet.runtime.errors import require
 from facelet.runtime.matching import LOOSEST, Matcher
@@ -105,7 +104,9 @@ class Trial:
 
     def pair_scores(self, first: Floats, second: Floats) -> Floats:
         """first, second: (..., D). Gives (...)."""
-        scores: Floats = (first * second).sum(-1) - surcharge(self.decider.traits(first), self.decider.traits(second))
+        scores: Floats = (first * second).sum(-1) - self.decider.surcharge(
+            self.decider.traits(first), self.decider.traits(second)
+        )
         return scores
 
     def members(self, indices: Indices) -> dict[str, Flags]:

@@ -25,6 +25,8 @@ MIN_COHORT = 256
 USUAL_COHORT = 8192
 MAX_COHORT = 65536
 
+_WORN = (*COVERS, "spectacles")
+"""These are told apart, which takes many more examples. They are kept out of the references."""
 _PER_PERSON = 2
 _MOST_DISGUISED = 1500  # for each disguise
 _REFERENCES = 24_000
@@ -59,8 +61,7 @@ def embed_cohort(faces: Faces, embed: Callable[[Pixels], Floats], most: int = US
     members = _members(faces, most)
     jobs = [(-1, chunk) for chunk in np.array_split(np.sort(members), len(members) // 256 + 1)]
     for kind, name in enumerate(DISGUISES):
-        # Covered faces are told from open ones, which takes many more examples.
-        count = len(members) // 4 if name in COVERS else min(_MOST_DISGUISED, len(members) // 16)
+        count = len(members) // 4 if name in _WORN else min(_MOST_DISGUISED, len(members) // 16)
         wearers = np.random.default_rng(kind).choice(members, max(MIN_COHORT // 2, count))
         jobs += [(kind, chunk) for chunk in np.array_split(wearers, len(wearers) // 256 + 1)]
     embeddings = []
@@ -85,20 +86,20 @@ def _nearest_strangers(cohort: Cohort, rows: Indices, references: Indices, ranks
     return torch.cat(means).numpy()
 
 
-def _wearing(cohort: Cohort) -> NDArray[np.bool_]:
-    """(N, 2): which faces have each of `COVERS`."""
-    return np.equal.outer(cohort.disguises, [list(DISGUISES).index(name) for name in COVERS])
+def _wearing(cohort: Cohort, names: tuple[str, ...]) -> NDArray[np.bool_]:
+    """(N, len(names)): which faces have each of these disguises."""
+    return np.equal.outer(cohort.disguises, [list(DISGUISES).index(name) for name in names])
 
 
 def measured_crowding(cohort: Cohort) -> Floats:
     everyone = np.arange(len(cohort.people))
-    references = np.random.default_rng(0).permutation(everyone[~_wearing(cohort).any(1)])[:_REFERENCES]
+    references = np.random.default_rng(0).permutation(everyone[~_wearing(cohort, _WORN).any(1)])[:_REFERENCES]
     skipped = 2  # the very nearest may be the same person, unlabelled
     neighbours = max(3, round(_NEIGHBOURS * len(references)))
     crowding = _nearest_strangers(cohort, everyone, references, slice(skipped, skipped + neighbours))
     # A poor camera is rare in the cohort, but where it takes one face, it takes all. So those count among themselves.
     for kind, name in enumerate(DISGUISES):
-        if name not in COVERS:
+        if name not in _WORN:
             alike = np.flatnonzero(cohort.disguises == kind)
             crowding[alike] = np.maximum(crowding[alike], _nearest_strangers(cohort, alike, alike, slice(0, 3)))
     return crowding
@@ -109,7 +110,7 @@ def learn_crowding(cohort: Cohort) -> CrowdingNet:
     crowding = torch.from_numpy(measured_crowding(cohort))
     mean, deviation = float(crowding.mean()), float(crowding.std())
     targets = (crowding - mean) / deviation
-    covered = torch.from_numpy(_wearing(cohort)).float()
+    covered = torch.from_numpy(_wearing(cohort, COVERS)).float()
     gain = dimensions**0.5  # gives the inputs a variance of one
     inputs = gain * torch.from_numpy(cohort.embeddings)
     steps = int(np.clip(count // 12, 200, 10_000))

@@ -11,16 +11,17 @@ from facelet.data.faces import Faces
 from facelet.evaluation.metrics import Labels, Scores, all_pairs
 from facelet.evaluation.thresholds import ENOUGH_PEOPLE, fit_thresholds, shifted_thresholds
 from facelet.export.crowding import MIN_COHORT, USUAL_COHORT, embed_cohort, learn_crowding
-from facelet.runtime.crowding import Crowding, CrowdingNet, surcharge
+from facelet.runtime.crowding import Crowding, CrowdingNet
 from facelet.runtime.embedder import Embedder
 from facelet.runtime.engines import Floats
 from facelet.runtime.images import Pixels
-from facelet.runtime.thresholds import Threshold
+from facelet.runtime.thresholds import Threshold, threshold_at
 
-USUAL_SHARE = 0.4
+USUAL_SHARE = 0.6
 """Of the held-out faces, the least crowded share, which gets no margin."""
 GAIN = 1.0
 
+_TYPICAL_FAR = 1e-3
 _STRANGERS = 100, 1024  # the least and most unlabelled photos that serve as strangers
 _SAME_PERSON = 6.0  # deviations above the median, from which two unlabelled photos are taken to show one person
 
@@ -109,7 +110,7 @@ def _score_matrix(embeddings: Floats, crowding: Crowding | None) -> Floats:
     if crowding is None:
         return cosines
     traits = crowding.traits(embeddings)
-    return cosines - surcharge(traits[:, None], traits)
+    return cosines - crowding.surcharge(traits[:, None], traits)
 
 
 def _stranger_scores(embeddings: Floats, crowding: Crowding | None) -> Scores:
@@ -153,15 +154,14 @@ class _Fit:
         own, parents, labels = self.paired
         if len(set(labels.tolist())) < 2:
             return 0.0
+        before = before and replace(before, least=0.0)  # as it was when its thresholds were fitted
         return _upper_scores(own, labels, crowding) - _upper_scores(parents, labels, before)
 
     def thresholds(self, crowding: Crowding | None) -> tuple[tuple[Threshold, ...], float]:
         """For scores less the surcharge of `crowding`. Also gives the median score of strangers."""
         evidence, scores = self.evidence, None
         if evidence.held_out and self.held_out is not None:
-            scores = all_pairs(
-                self.held_out, evidence.held_out.labels, crowding.traits(self.held_out) if crowding else None
-            )
+            scores = all_pairs(self.held_out, evidence.held_out.labels, crowding)
         if evidence.basis == "parent":
             assert evidence.parent
             before = evidence.parent.matcher.crowding if crowding else None
@@ -198,4 +198,5 @@ def fit_decision(
         return Decision(plain)
     crowding = Crowding(net, fit.usual_crowding(net), GAIN)
     thresholds, median = fit.thresholds(crowding)
-    return Decision(plain, replace(crowding, thresholds=thresholds, median=median))
+    least = max(0.0, threshold_at(plain, _TYPICAL_FAR) - threshold_at(thresholds, _TYPICAL_FAR))
+    return Decision(plain, replace(crowding, thresholds=thresholds, median=median, least=least))

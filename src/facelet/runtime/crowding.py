@@ -20,12 +20,6 @@ COVERS = ("masked", "sunglasses")
 _BOTH_COVERED = 0.3  # what that adds to their threshold
 
 
-def surcharge(first: NDArray[np.float32], second: NDArray[np.float32]) -> NDArray[np.float32]:
-    """first, second: (..., K), two faces' traits. Gives (...): what they add to their pair's threshold."""
-    added: NDArray[np.float32] = first[..., 0] + second[..., 0] + (first[..., 1:] * second[..., 1:]).sum(-1)
-    return added
-
-
 def _packed(values: ArrayLike, dtype: str) -> str:
     return base64.b64encode(np.asarray(values, dtype).tobytes()).decode()
 
@@ -93,6 +87,15 @@ class Crowding:
     """For the score of a pair: its cosine less its `surcharge`."""
     median: float = 0.0
     """Of the scores of strangers."""
+    least: float = 0.0
+    """The least surcharge. It keeps every pair's threshold at or above that of the plain cosine."""
+
+    def surcharge(self, first: NDArray[np.float32], second: NDArray[np.float32]) -> NDArray[np.float32]:
+        """first, second: (..., 3), two faces' `traits`. Gives (...): what they add to their pair's threshold."""
+        added = first[..., 0] + second[..., 0]
+        for cover in range(1, 1 + len(COVERS)):
+            added = added + first[..., cover] * second[..., cover]
+        return np.maximum(added, self.least)
 
     def traits(self, embeddings: NDArray[np.float32]) -> NDArray[np.float32]:
         """embeddings: (..., D). Gives (..., 3): each face's margin, then how surely it has each of `COVERS`."""
@@ -104,5 +107,5 @@ class Crowding:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         thresholds = tuple(map(Threshold.from_dict, stored["thresholds"]))
-        usual, gain, median = (float(stored[name]) for name in ("usual", "gain", "median"))
-        return cls(CrowdingNet(**stored["net"]), usual, gain, thresholds, median)
+        usual, gain, median, least = (float(stored[name]) for name in ("usual", "gain", "median", "least"))
+        return cls(CrowdingNet(**stored["net"]), usual, gain, thresholds, median, least)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from facelet.runtime.crowding import Crowding, surcharge
+from facelet.runtime.crowding import Crowding
 from facelet.runtime.engines import Floats
 from facelet.runtime.thresholds import Threshold, threshold_at
 
@@ -79,19 +79,23 @@ class Matcher:
     def most_margin(self) -> float:
         return max(0, CEILING - self.threshold()) / 2
 
+    def surcharge(self, first: Floats, second: Floats) -> Floats:
+        """As `Crowding.surcharge`."""
+        return self.crowding.surcharge(first, second) if self.crowding else first[..., 0] + second[..., 0]
+
     def can_judge(self, embeddings: Floats) -> NDArray[np.bool_]:
         return self.traits(embeddings)[..., 0] < _NEVER
 
     def compare(self, first: Floats, second: Floats, far: float = LOOSEST) -> Verdict:
         """first, second: (D,)."""
         score = float(first @ second)
-        added = float(surcharge(*self.traits(np.array((first, second)))))
+        added = float(self.surcharge(*self.traits(np.array((first, second)))))
         threshold = self.threshold(far) + added
         return Verdict(score >= threshold, score, min(1.0, threshold), TOO_CROWDED if added >= _NEVER else None)
 
     def scores(self, first: Floats, second: Floats) -> Floats:
         """first: (N, D), second: (M, D). Gives (N, M): each cosine less its surcharge, to set against `threshold`."""
-        scores: Floats = first @ second.T - surcharge(self.traits(first)[:, None], self.traits(second))
+        scores: Floats = first @ second.T - self.surcharge(self.traits(first)[:, None], self.traits(second))
         return scores
 
 
