@@ -14,13 +14,13 @@ from onnxruntime import quantization
 from tensorflow.lite.python import convert
 from tensorflow.lite.python.optimize import calibrator
 
-from facelet.commands.train import compose
 from facelet.data.datasets import load_data
 from facelet.evaluation.formats import Table, markdown
 from facelet.export.gate import Judge
 from facelet.runtime.embedder import Embedder, Preprocessing
 from facelet.runtime.engines import open_engine
 from facelet.runtime.metadata import KEY
+from facelet.training.compose import compose
 
 
 class Reader(quantization.CalibrationDataReader):

@@ -1,9 +1,11 @@
 import os
+import subprocess
 import sys
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side
 os.environ["HF_HUB_OFFLINE"] = "1"
 
+import onnx
 import pytest
 from hypothesis import settings
 
@@ -50,9 +52,32 @@ def facelet(capsys):
     return succeeds
 
 
+@pytest.fixture
+def foreign(exported):
+    """A third party's file: the tiny model without its metadata."""
+    model = onnx.load(exported / "tiny.float.onnx")
+    model.ClearField("metadata_props")
+    onnx.save(model, "theirs.onnx")
+    return model
+
+
+@pytest.fixture
+def apart():
+    """Run a command in a process of its own, under resource limits such as `FSIZE=1000`."""
+
+    def run(*arguments, **limits):
+        setting = "".join(f"resource.setrlimit(resource.RLIMIT_{name}, ({n}, {n})); " for name, n in limits.items())
+        program = f"import resource; {setting}from facelet.cli import main; main()"
+        done = subprocess.run([sys.executable, "-c", program, *map(str, arguments)], capture_output=True, text=True)
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    return run
+
+
 @pytest.fixture(scope="session")
 def trained_run(tmp_path_factory, _own_cache):
-    from facelet.commands.train import compose
+    from facelet.training.compose import compose
     from facelet.training.run import train
 
     out = tmp_path_factory.mktemp("run")

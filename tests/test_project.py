@@ -1,9 +1,14 @@
 import ast
+import itertools
 import re
 import subprocess
 import sys
+import tomllib
+from importlib.metadata import packages_distributions
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from facelet.cli import COMMANDS
 from helpers import ROOT
@@ -33,6 +38,14 @@ def imports(package):
 def test_imports_point_one_way(package):
     ours = {name.split(".")[1] for name in imports(package) if name.startswith("facelet.")}
     assert ours - {package} <= MAY_IMPORT[package]
+
+
+def test_every_import_is_a_declared_dependency():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    listed = [*project["dependencies"], *itertools.chain(*project["optional-dependencies"].values())]
+    declared, providers = {canonicalize_name(Requirement(each).name) for each in listed}, packages_distributions()
+    for name in {name.partition(".")[0] for name in imports("")} - sys.stdlib_module_names - {"facelet"}:
+        assert declared & set(map(canonicalize_name, providers.get(name, [name]))), name
 
 
 def test_nothing_imports_tensorflow():

@@ -2,7 +2,6 @@ from pathlib import Path
 
 import pytest
 
-from facelet.commands.train import compose
 from facelet.data.datasets import Listing
 from facelet.evaluation.held_out import Verified
 from facelet.evaluation.metrics import OperatingPoint
@@ -13,6 +12,7 @@ from facelet.publish.budget import SHARES, TOGETHER, plan
 from facelet.publish.entry import entry_fault
 from facelet.runtime import Embedder, FaceletError
 from facelet.training import run
+from facelet.training.compose import compose
 from helpers import QUICK, ROOT, ZOO, write_files
 
 SMALL = ["data=synthetic", "data.synthetic=10", "turned=0", "batch=8", "steps=2", "trainer.checks=1"]

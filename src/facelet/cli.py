@@ -5,7 +5,7 @@ import io
 import sys
 
 from facelet import __version__
-from facelet.runtime.errors import FaceletError
+from facelet.runtime.errors import FaceletError, debugging, one_line
 
 COMMANDS = {
     "download": "Fetch LFW",
@@ -39,13 +39,17 @@ def run(command: str, arguments: list[str] | None = None) -> None:
         if command not in COMMANDS:
             raise FaceletError(f"{command} is not a command; choose from {', '.join(COMMANDS)}")
         importlib.import_module(f"facelet.commands.{command}").main(sys.argv[1:] if arguments is None else arguments)
-    except ModuleNotFoundError as error:
-        extra = "serve" if command == "serve" else "train"
-        sys.exit(f'error: facelet {command} needs {error.name}: in the facelet folder, run pip install ".[{extra}]"')
-    except (FaceletError, OSError) as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    except (ModuleNotFoundError, FaceletError, OSError, MemoryError, KeyboardInterrupt) as error:
+        if debugging():
+            raise
+        if isinstance(error, KeyboardInterrupt):
+            print(f"stopped: {str(error) or 'files that were there before are kept'}", file=sys.stderr)
+            sys.exit(130)
+        if isinstance(error, ModuleNotFoundError):
+            extra = "serve" if command == "serve" else "train"
+            advice = f'in the facelet folder, run pip install ".[{extra}]"'
+            sys.exit(f"error: facelet {command} needs {error.name}: {advice}")
+        sys.exit(f"error: {one_line(error)}")
 
 
 def main() -> None:

@@ -44,7 +44,8 @@ def test_a_set_too_large_for_memory_is_stored_encoded(photos, tmp_path, monkeypa
     assert not prepare(open_source(photos), tmp_path / "pack").decoded
 
 
-def test_a_killed_job_resumes_to_the_same_pack(photos, tmp_path):
+def test_a_killed_job_resumes_to_the_same_pack(photos, tmp_path, monkeypatch):
+    monkeypatch.setattr("joblib.cpu_count", lambda: 1)  # with many cores, every chunk would be in flight at the kill
     source, read = open_source(photos), []
 
     def reading(row, stop=None):
@@ -61,7 +62,7 @@ def test_a_killed_job_resumes_to_the_same_pack(photos, tmp_path):
         file.write_bytes(file.read_bytes() + b'{"leng')
     source.read, read[:] = reading, []
     resumed = prepare(source, tmp_path / "pack")
-    assert read[0] > 0 or os.cpu_count() > 6  # with many cores, every chunk was still in flight
+    assert read[-1] == 119 and len(set(read)) < 60  # a sample, and the last few chunks
     assert resumed.fingerprint == prepare(open_source(photos), tmp_path / "whole").fingerprint
     assert (tmp_path / "pack/crops.bin").read_bytes() == (tmp_path / "whole/crops.bin").read_bytes()
 

@@ -35,7 +35,10 @@ def benchmark(flags, fault):
         {"constant": values * 0, "wrong": values[:, ::-1]}.get(fault, values).tofile(
             on_phone(flags["--output_filepath"])
         )
-    print(LOG)
+    if "--use_gpu" in flags and fault != "no delegate":
+        print(LOG.replace("TfLiteXNNPackDelegate", "TfLiteGpuDelegateV2"))
+    else:
+        print("ERROR: Could not load the delegate" if fault == "no delegate" else "", LOG, sep="\n")
 
 
 def main(verb, *arguments):
@@ -49,6 +52,7 @@ def main(verb, *arguments):
     else:
         program, *words = shlex.split(arguments[0])
         if program == "getprop":
+            print("* daemon not running; starting now at tcp:5037\n* daemon started successfully", file=sys.stderr)
             print("Stand-in")
         elif program == "mkdir":
             on_phone(words[-1]).mkdir(parents=True)

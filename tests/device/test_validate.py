@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from facelet.commands.train import compose
 from facelet.device.adb import parse_log
 from facelet.device.base import TargetOptions
 from facelet.device.footprint import arena_estimate
@@ -22,6 +21,7 @@ from facelet.export.pipeline import describe
 from facelet.export.quantize import quantize
 from facelet.export.untrained import untrained
 from facelet.runtime import Embedder
+from facelet.training.compose import compose
 from helpers import ROOT, people_files, write_files
 
 
@@ -180,7 +180,10 @@ def test_adb_with_a_stand_in(phone, facelet):
     facelet(*phone, "delegate=gpu")
     report, latency = stored()
     assert report["agreement"]["identical"] and report["delegation"]["delegated"] == 20
-    assert (latency["Stand-in, gpu, 1 thread"]["median_ms"], report["memory"]["resident_bytes"]) == (2.01, 4.25 * 2**20)
+    assert (latency["Stand-in, gpu and CPU, 1 thread"]["median_ms"], report["memory"]["resident_bytes"]) == (
+        2.01,
+        4.25 * 2**20,
+    )
     assert not list(Path("phone/data/local/tmp").iterdir())
 
 
@@ -200,6 +203,13 @@ def test_a_faulty_phone_fails_clearly(phone, facelet, monkeypatch, fault, said):
         Path("bin/adb").unlink()
     assert said in facelet.fails(*phone, *["timeout=3"] * (fault == "hung"))
     assert not Path("results").exists()
+
+
+@pytest.mark.parametrize("delegate", ["gpu", "nnapi", "/vendor/lib/npu.so"])
+def test_the_cpus_time_is_not_recorded_as_a_delegates(phone, facelet, monkeypatch, delegate):
+    monkeypatch.setenv("FAULT", "no delegate")
+    said = facelet.fails(*phone, f"delegate={delegate}")
+    assert "took no op" in said and "Could not load" in said and not Path("results").exists()
 
 
 def test_an_old_benchmark_log_gives_no_median():

@@ -77,9 +77,10 @@ def test_the_interval_is_about_as_wide_as_fresh_people_vary():
 
 @pytest.mark.parametrize("noise", [1.0, None])
 def test_memory_does_not_grow_with_the_square(noise):
-    embeddings, labels = people(0, count=1500)
+    """One matrix of all scores would take 576 MB."""
+    embeddings, labels = people(0, count=3000)
     tracemalloc.start()
     scores = all_pairs(embeddings if noise else unit(np.ones_like(embeddings)), labels)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert scores.impostors == 6000 * 5996 // 2 and peak < 400e6
+    assert scores.impostors == 12000 * 11996 // 2 and peak < 200e6

@@ -1,6 +1,7 @@
 import copy
 import csv
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -54,7 +55,7 @@ def test_a_name_stays_text_in_every_format(results, facelet):
     assert (
         "<script" not in page
         and "&lt;script&gt;" in page
-        and "http" not in page.replace("http-equiv", "").split("base64")[0]
+        and "http" not in re.sub(r"http-equiv|base64,[\w+/=]+", "", page)
     )
     assert page.count("data:image/png") == 3 and "image/jpeg" not in page
     with open("report/accuracy_and_latency.csv") as file:

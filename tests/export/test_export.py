@@ -10,7 +10,6 @@ import onnx
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 
-from facelet.commands.train import compose
 from facelet.data.datasets import load_data
 from facelet.device.footprint import arena_estimate
 from facelet.evaluation.metrics import all_pairs
@@ -29,6 +28,7 @@ from facelet.models.weights import load_trained
 from facelet.runtime import Embedder
 from facelet.runtime.embedder import unit
 from facelet.runtime.metadata import self_test_input
+from facelet.training.compose import compose
 from helpers import QUICK, drawn, largest_pair_product, people_files, write_files
 
 

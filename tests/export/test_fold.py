@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from facelet.device.footprint import operators
 from facelet.export.files import WEIGHT_LIMITS, WRITERS
 from facelet.export.fold import fold
-from facelet.export.quantize import damage, dead_channels, dequantized, quantize
+from facelet.export.quantize import damage, dead_channels, dequantized, quantize, simulated
 from facelet.export.untrained import untrained
 from facelet.models.backbones import BACKBONES, BackboneConfig
 from facelet.models.inference import as_tensor
@@ -75,7 +75,9 @@ def test_all_four_files_compute_the_network(name, size, activation):
     for kind, integers in quantized.formats.items():
         np.testing.assert_allclose(run(kind, graph, None)[0], expected, atol=1e-3 * np.abs(expected).max())
         outputs, engine = run(kind, graph, integers)
-        assert (unit(outputs) * unit(expected)).sum(1).mean() > 0.9  # random deep networks amplify rounding
+        # Random deep networks amplify rounding. So the bound is on the error, as a multiple of what rounding explains.
+        rounding = np.linalg.norm(simulated(quantized.graph, integers, CROPS).numpy() - expected)
+        assert np.linalg.norm(outputs - expected) < 1.25 * rounding < 0.5 * np.linalg.norm(expected)
         left = engine.delegation()["left"]
         assert [op.upper() for op in left if op != "Conv"] == ["PRELU"] * (activation == "prelu")
     if activation != "prelu":

@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from facelet.commands.train import compose
 from facelet.models.heads import HEADS
 from facelet.models.weights import load_trained
 from facelet.runtime import FaceletError
+from facelet.training.compose import compose
 from facelet.training.graphed import Graphed
 from facelet.training.run import train
 from helpers import QUICK, flat_files, people_files, write_files

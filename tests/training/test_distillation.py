@@ -3,11 +3,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch import Callback
 
-from facelet.commands.train import compose
 from facelet.models.inference import embedding_function
 from facelet.models.weights import load_trained
 from facelet.runtime import Embedder, FaceletError
+from facelet.training.compose import compose
 from facelet.training.replay import GAP, Lesson, Replay
 from facelet.training.run import train
 from facelet.training.teacher import Teacher
@@ -92,3 +93,18 @@ def test_a_student_can_join_another_models_embedding_space(trained_run):
 def test_a_run_begun_before_the_newer_keys_keeps_its_folder():
     assert compose("experiment=demo").folder == Path("runs/demo-f25935")
     assert compose("experiment=demo", "teacher.views=1").folder != Path("runs/demo-f25935")
+
+
+def test_turned_draws_its_share_from_the_most_turned_heads(tmp_path, monkeypatch):
+    """The first of twenty people is in profile."""
+    monkeypatch.setattr(
+        "facelet.training.run.angles", lambda faces: np.c_[60.0 * (faces.labels == 0), faces.labels * 0]
+    )
+    seen = []
+
+    class Labels(Callback):
+        def on_train_batch_start(self, trainer, training, batch, *_):
+            seen.extend(training.batches.complete(batch)["labels"].tolist())
+
+    train(compose(*QUICK, "data.held_out=0", "turned=0.5", "steps=20", "out=run"), callbacks=[Labels()])
+    assert seen.count(0) / len(seen) == pytest.approx(0.5 + 0.5 / 20, abs=0.06)

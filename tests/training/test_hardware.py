@@ -5,10 +5,10 @@ import sys
 import pytest
 import torch
 
-from facelet.commands.train import compose
 from facelet.models.weights import load_trained, read_checkpoint
 from facelet.runtime import FaceletError
 from facelet.training import hardware, launch
+from facelet.training.compose import compose
 from facelet.training.config import TrainerConfig
 from facelet.training.hardware import choose_hardware
 from facelet.training.run import train

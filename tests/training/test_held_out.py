@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from facelet.commands.export import ExportOptions, _run_data
-from facelet.commands.train import compose
 from facelet.data.config import DataConfig
 from facelet.data.datasets import Listing
 from facelet.evaluation.camera import at_pixels
@@ -13,6 +12,7 @@ from facelet.evaluation.held_out import HeldOutSets
 from facelet.models.inference import embedding_function
 from facelet.models.weights import load_trained
 from facelet.runtime import FaceletError
+from facelet.training.compose import compose
 from facelet.training.run import train
 from helpers import QUICK, TINY, people_files, write_files
 from training.stops import metrics

@@ -7,11 +7,11 @@ import torch
 import yaml
 from torch.nn import functional as F
 
-from facelet.commands.train import compose
 from facelet.models.inference import raw_embeddings
 from facelet.models.weights import load_trained
 from facelet.runtime.embedder import unit
 from facelet.training.clock import Clock
+from facelet.training.compose import compose
 from facelet.training.optim import Muon, OptimConfig, build_optimizers
 from facelet.training.run import train
 from facelet.training.teacher import Projection

@@ -10,13 +10,13 @@ import pytest
 import torch
 from lightning.pytorch import Callback
 
-from facelet.commands.train import compose
 from facelet.data.datasets import load_data
 from facelet.evaluation.metrics import all_pairs
 from facelet.models.inference import raw_embeddings
 from facelet.models.weights import load_trained, read_checkpoint
 from facelet.runtime import FaceletError
 from facelet.runtime.embedder import unit
+from facelet.training.compose import compose
 from facelet.training.run import train
 from helpers import QUICK, ROOT, TINY, people_files, write_files
 from training.stops import At, assert_same_run, metrics, state, stop

@@ -1,8 +1,9 @@
 """`facelet enrol`."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -21,9 +22,10 @@ main = runner(app, "enrol")
 _FRAME_GAP = 0.2  # seconds; frames closer than this show the same view
 
 
-def _pictures(source: Path | int, seconds: float) -> Iterator[tuple[str, Pixels]]:
+def _pictures(source: Path | int, seconds: float) -> Iterator[tuple[str, Pixels | Callable[[], Pixels]]]:
     if isinstance(source, Path) and source.suffix.lower() not in video.SUFFIXES:
-        yield str(source), read_image(source)
+        require(source.exists(), f"{source} does not exist")
+        yield str(source), partial(read_image, source)
         return
     frames, due = video.Video(source), 0.0
     for frame, now in frames:

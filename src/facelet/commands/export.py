@@ -14,12 +14,14 @@ from facelet.commands.options import parse
 from facelet.data.config import DataConfig
 from facelet.data.datasets import load_data, load_held_out
 from facelet.data.faces import Faces
+from facelet.data.settings import changed_keys, refuse_idle
 from facelet.data.split import SPLIT, Split
 from facelet.evaluation.formats import Table, markdown
+from facelet.evaluation.leaks import check_held_out, trained_on
 from facelet.evaluation.models import model_files
-from facelet.evaluation.suites import refuse_test_data
 from facelet.export.crowding import MAX_COHORT, MIN_COHORT
 from facelet.export.decision import Evidence
+from facelet.export.files import exported_weights
 from facelet.export.gate import Budget
 from facelet.export.parent import find_parent
 from facelet.export.pipeline import Calibration, export
@@ -27,6 +29,7 @@ from facelet.export.refit import refit
 from facelet.export.stored import CALIBRATION
 from facelet.models.weights import WEIGHTS, Trained, find_weights, load_trained
 from facelet.runtime.embedder import Embedder
+from facelet.runtime.engines import ENGINES
 from facelet.runtime.errors import FaceletError, require
 from facelet.runtime.files import bundled
 
@@ -41,7 +44,7 @@ class ExportOptions:
     checkpoint: str = MISSING
     """A run folder, a checkpoint, a weights file, an export or zoo folder, or a zoo model's name."""
     out: str | None = None
-    """The folder to write. By default exports/NAME."""
+    """The folder to write. By default exports/NAME, or exports/NAME-HASH if other weights are there."""
     name: str | None = None
     data: str | None = None
     """Crops to calibrate on: a path, or a data config such as celeba. By default the run's own data, or the
@@ -105,7 +108,6 @@ def _evidence(options: ExportOptions, held_out: Faces | None, faces: Faces | Non
     with _speaking_of("cohort"):
         cohort, _ = load_data(dataclasses.replace(_data_config(options.cohort), dev=None, held_out=0))
     require(len(cohort) >= MIN_COHORT, f"cohort= needs at least {MIN_COHORT} faces, and has {len(cohort)}")
-    refuse_test_data(cohort)
     return Evidence(held_out, cohort, parent, MAX_COHORT)
 
 
@@ -137,26 +139,30 @@ def _folder(name: str) -> Path:
     return bundled("zoo") / name if not path.exists() and (bundled("zoo") / name).is_dir() else path
 
 
-def _out(options: ExportOptions, name: str) -> Path:
+def _out(options: ExportOptions, name: str, weights: str) -> Path:
+    """By default exports/NAME, with the weights' hash added if other weights of that name are there."""
     require(re.fullmatch(r"\w[\w.-]*", name), f"name={name} may hold letters, digits, _, - and . only")
-    out = Path(options.out or Path("exports", name)).expanduser()
-    require(not out.is_file(), f"out={out} is a file, not a folder")
-    return out
+    if options.out:
+        return Path(options.out).expanduser()
+    taken = exported_weights(Path("exports", name)) not in (None, weights)
+    return Path("exports", f"{name}-{weights[:6]}" if taken else name)
+
+
+def _refuse_trained_on(training: dict[str, Any], held_out: Faces | None) -> None:
+    leaked = held_out and trained_on(training, held_out)
+    require(not leaked, "the model was trained on the held-out people's photos: give other people with dev=PATH")
 
 
 def _refit(options: ExportOptions, files: list[Path]) -> tuple[Path, dict[str, Any]]:
-    for key in ("name", "parent", "crops", "finetune", "min_cosine", "max_tar_loss", "layers"):
-        require(
-            getattr(options, key) == getattr(ExportOptions, key),
-            f"{key}= has no effect on a refit, which keeps the weights: give data= as well to quantize again",
-        )
+    keys = "name parent crops finetune min_cosine max_tar_loss layers"
+    refuse_idle(changed_keys(options), {keys: "on a refit, which keeps the weights (data= quantizes again)"})
     require(options.dev, "a refit needs held-out people: give dev=PATH")
     before = Embedder(files[0])
     assert before.metadata
-    out, folder = _out(options, before.metadata.name), files[0].parent
+    out, folder = _out(options, before.metadata.name, before.space), files[0].parent
     with _speaking_of("dev"):
         held_out = load_held_out(options.dev)
-    refuse_test_data(held_out)
+    _refuse_trained_on(before.metadata.source["training"], held_out)
     trained = load_trained(folder, custom=options.backbone) if (folder / WEIGHTS).exists() else None
     evidence = _evidence(options, held_out, None, before if before.metadata.thresholds else None)
     return out, refit(files, out, evidence, trained)
@@ -167,24 +173,30 @@ def run_export(options: ExportOptions) -> tuple[Path, dict[str, Any]]:
     exported = model_files(str(folder)) if folder.is_dir() and not (folder / "config.yaml").exists() else []
     if exported and options.data is None and (options.dev or options.cohort or not (folder / WEIGHTS).exists()):
         return _refit(options, exported)
+    require(
+        folder.suffix.lower() not in ENGINES,
+        f"{folder} is an exported file, and export takes weights: give a run, a checkpoint or an export's folder",
+    )
     weights, budget = find_weights(options.checkpoint), Budget(options.min_cosine, options.max_tar_loss)
     trained = load_trained(weights, custom=options.backbone)
     trained.name = options.name or trained.name
-    out, stored = _out(options, trained.name), weights.parent / CALIBRATION
+    out, stored = _out(options, trained.name, trained.fingerprint), weights.parent / CALIBRATION
     if stored.exists() and options.data is None and not _of_run(weights, "data"):
-        for key in ("dev", "cohort", "parent", "crops", "finetune"):
-            require(getattr(options, key) == getattr(ExportOptions, key), f"{key}= needs data= as well")
+        refuse_idle(
+            changed_keys(options), {"dev cohort parent crops finetune": "on a stored calibration, without data="}
+        )
         return out, export(trained, out, stored, budget, rank=options.layers)
     with _speaking_of("data"):
         faces, held_out = _run_data(options, weights, trained.training)
-    for each in filter(None, (faces, held_out)):
-        refuse_test_data(each)
+        apart = held_out and not options.data and held_out.parts is not faces.parts  # from the run's own data
+        shared = check_held_out(faces, held_out) if held_out and apart else 0.0
+    _refuse_trained_on(trained.training, held_out)
     require(
         trained.training.get("synthetic") or not faces.synthetic,
         "a model of real faces must be calibrated on real crops",
     )
     evidence = _evidence(options, held_out, faces, _parent(options, trained, weights, held_out or faces))
-    calibration = Calibration(faces, evidence, options.crops, options.finetune)
+    calibration = Calibration(faces, dataclasses.replace(evidence, shared=shared), options.crops, options.finetune)
     return out, export(trained, out, calibration, budget, rank=options.layers)
 
 
@@ -198,6 +210,8 @@ def _threshold_notes(report: dict[str, Any]) -> list[str]:
         notes = [f"Thresholds come from those of {calibration['parent']['name']}, and {people}."]
     elif calibration.get("thresholds_from") == "unlabelled photos":
         notes = [f"Thresholds come from unlabelled photos, taken as strangers, and {people}."]
+    if share := (calibration.get("held_out") or {}).get("trained_on"):
+        notes.append(f"About {share:.0%} of them look like people who were trained on, which flatters the TAR above.")
     if not any(file.get("crowding") for file in files):
         notes.append(f"One threshold serves all faces. For crowding, give cohort=PATH with {MIN_COHORT} or more.")
     return notes

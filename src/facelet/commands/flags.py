@@ -17,7 +17,15 @@ def new_app() -> typer.Typer:
 
 
 def runner(app: typer.Typer, name: str) -> Callable[[list[str]], None]:
-    return lambda arguments: app(arguments, prog_name=f"facelet {name}")
+    def run(arguments: list[str]) -> None:
+        try:
+            app(arguments, prog_name=f"facelet {name}")
+        except SystemExit as stop:
+            if stop.code == 130:  # Typer's answer to Ctrl-C, which says nothing
+                raise KeyboardInterrupt from None
+            raise
+
+    return run
 
 
 def show(facts: dict[str, Any], as_json: bool) -> None:

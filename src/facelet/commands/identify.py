@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
@@ -16,7 +16,13 @@ main = runner(app, "identify")
 
 @app.command()
 @with_recognizer
-def command(recognizer: Recognizer, images: list[Path], gallery: GalleryPath, as_json: AsJson = False) -> None:
+def command(
+    recognizer: Recognizer,
+    images: list[Path],
+    gallery: GalleryPath,
+    smallest: Annotated[int | None, typer.Option(min=1, help="Seek faces down to this many pixels.")] = None,
+    as_json: AsJson = False,
+) -> None:
     """Name every face in each photo, largest first. An unreadable photo does not stop the others."""
     errors = []
     with open_gallery(gallery, recognizer.embedder) as people:
@@ -27,12 +33,14 @@ def command(recognizer: Recognizer, images: list[Path], gallery: GalleryPath, as
                 errors.append(str(error))
                 report: dict[str, Any] = {"faces": [], "reason": str(error)}
             else:
-                report = recognizer.report(image, people)
+                report = recognizer.report(image, people, smallest)
             faces = [
                 f"{face['name'] or face['status']} ({face['reason'] or format(face['score'], '.2f')})"
                 for face in report["faces"]
             ]
             line = plain(f"{path}: {', '.join(faces) or str(report['reason']).removeprefix(f'{path}: ')}")
+            if report.get("smallest", 0) > recognizer.quality.min_side and not smallest:
+                line += f" [faces under {report['smallest']} px were not sought: see --smallest]"
             typer.echo(json.dumps({"image": str(path)} | report) if as_json else line)
     if errors:
         raise FaceletError(errors[0] + f" (and {len(errors) - 1} more)" * (len(errors) > 1))

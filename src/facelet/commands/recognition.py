@@ -61,6 +61,7 @@ def _recognizer(
     max_yaw: Annotated[float, typer.Option(help="In degrees. 90 judges full profiles too.")] = Quality.max_yaw,
 ) -> Recognizer:
     require(cosine is None or distance is None, "give --cosine or --distance, not both")
+    require(far == Recognizer.far or (cosine, distance) == (None, None), "--far has no effect beside a fixed threshold")
     quality = Quality(min_side, min_brightness, min_sharpness, *turn, max_yaw)
     threshold = cosine if distance is None else 1 - distance**2 / 2
     embedder = open_embedder(model)

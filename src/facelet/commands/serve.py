@@ -10,7 +10,7 @@ import uvicorn
 from facelet.commands.flags import new_app, runner
 from facelet.commands.recognition import GalleryPath, open_gallery, with_recognizer
 from facelet.runtime import Recognizer
-from facelet.server import make_app
+from facelet.server import Connection, make_app
 
 app = new_app()
 main = runner(app, "serve")
@@ -31,4 +31,4 @@ def command(
         typer.echo(f"Token: {token}", err=True)
     with open_gallery(gallery, recognizer.embedder, create=True) as people:
         # No access log: it would hold the names of those enrolled.
-        uvicorn.run(make_app(recognizer, people, token), host=host, port=port, access_log=False, limit_concurrency=32)
+        uvicorn.run(make_app(recognizer, people, token), host=host, port=port, access_log=False, http=Connection)

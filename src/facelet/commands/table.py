@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from facelet.commands.options import parse
-from facelet.evaluation.models import label_of
+from facelet.data.settings import changed_keys, refuse_idle
 from facelet.evaluation.report import worst_pairs, write_report
-from facelet.evaluation.results import read_results
+from facelet.evaluation.results import Result, labelled, read_results
 from facelet.evaluation.table import accuracy_table, as_markdown, differences_table
 from facelet.runtime.errors import require
 
@@ -26,14 +26,20 @@ class TableOptions:
     """Where those suites' photos are, if not in the usual place."""
 
 
+def _named(results: list[Result], name: str) -> Result:
+    found = [each for each in results if any(f"{label}.".startswith(f"{name}.") for label in each["model"]["label"])]
+    labels = ", ".join(each["model"]["label"][-1] for each in results)
+    require(len(found) == 1, f"against={name} must pick one of {labels}")
+    return found[0]
+
+
 def main(arguments: list[str]) -> None:
     options = parse(TableOptions, arguments)
     default = "eval/results" if not any(Path("results").glob("*.json")) and Path("eval/results").exists() else "results"
-    results = [result for folder in options.results or [default] for result in read_results(Path(folder).expanduser())]
-    labels = {label_of(result["model"]): result for result in results}
-    named = [result for label, result in labels.items() if f"{label}.".startswith(f"{options.against}.")]
-    require(not options.against or len(named) == 1, f"against={options.against} must pick one of {', '.join(labels)}")
-    against = named[0] if options.against else None
+    refuse_idle(changed_keys(options), {"images": None if options.worst else "without worst="})
+    folders = [Path(folder).expanduser() for folder in options.results or [default]]
+    results = labelled([result for folder in folders for result in read_results(folder)])
+    against = _named(results, options.against) if options.against else None
     worst = worst_pairs(results, options.worst, Path(options.images) if options.images else None)
     write_report(results, Path(options.out).expanduser(), against=against, worst=worst)
     shown = [accuracy_table(results), *([differences_table(results, against)] if against else [])]

@@ -14,8 +14,10 @@ from facelet.data.stores import ZipStore, is_archive, open_store
 from facelet.runtime.alignment import Points
 from facelet.runtime.errors import require
 
-CATALOG_FILES = re.compile(r"identity_meta\.csv|.*id_name_list\.txt|.*lfw_overlap.*\.txt", re.IGNORECASE)
-LANDMARK_FILES = re.compile(r"loose_landmark_\w+\.csv|bb_landmark\.(tar\.gz|tgz|zip)", re.IGNORECASE)
+_PACKED = r"\.(tar\.gz|tgz|zip)"
+CATALOG_FILES = re.compile(rf"identity_meta\.csv|.*id_name_list\.txt|.*lfw_overlap.*\.txt|meta{_PACKED}", re.IGNORECASE)
+LANDMARK_FILES = re.compile(rf"loose_landmark_\w+\.csv|bb_landmark{_PACKED}", re.IGNORECASE)
+SIDE_ARCHIVES = re.compile(rf"(meta|bb_landmark|dev_?kit){_PACKED}", re.IGNORECASE)
 
 _ID = re.compile(r"n\d{6}|\d+", re.IGNORECASE)
 _META_FOLDERS = ("", "meta", "bb_landmark", "meta/bb_landmark")
@@ -57,11 +59,15 @@ def tables(files: list[Path], pattern: re.Pattern[str]) -> Iterator[Rows]:
     """Each file, or the matching members of each archive."""
     for file in files:
         if not is_archive(file):
-            yield Rows(file.read_bytes(), file)
+            yield Rows.of(file)
             continue
         store = open_store(file)
         if isinstance(store, ZipStore) or pattern.fullmatch(file.name):  # a tar of photos is too slow to search
-            members = [name for name in store.sizes if pattern.fullmatch(name.rpartition("/")[2])]
+            members = [
+                name
+                for name in store.sizes
+                if pattern.fullmatch(name.rpartition("/")[2]) and not is_archive(Path(name))
+            ]
             yield from (Rows(store.read(name), f"{file}:{name}") for name in members)
 
 

@@ -1,6 +1,8 @@
 """One photo to one aligned crop. This runs in the workers of `prepare`."""
 
+import contextlib
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,7 +10,7 @@ import cv2
 import numpy as np
 
 from facelet.data.pack import CROP_BYTES, as_crop
-from facelet.runtime.alignment import Points, align
+from facelet.runtime.alignment import Points, align, similarity
 from facelet.runtime.detectors import YuNet, find_subject, look_closer
 from facelet.runtime.errors import FaceletError, require
 from facelet.runtime.images import CROP, Pixels, decode_reduced, resize
@@ -18,6 +20,9 @@ ALIGNMENTS = ("auto", "detect", "none")
 _DECODE_SIDE = 360  # a 12-megapixel JPEG is first decoded at an eighth of its size
 _FACE_SIDE = 100  # a face box of this size fills the crop with no enlarging
 _JPEG_QUALITY = 95
+_MOST_OFFSET = 7.0  # pixels. Aligned sets have up to 4, and tight crops of a face 8
+_MOST_DOUBTFUL_OFFSET = 11.0  # where the detector is unsure of the faces, and so of their landmarks
+_FEWEST_FACES = 4
 
 
 class Photo(NamedTuple):
@@ -45,6 +50,24 @@ def _detector() -> YuNet:
         _THREAD.detector = YuNet()
     detector: YuNet = _THREAD.detector
     return detector
+
+
+def looks_unaligned(crops: Iterable[Pixels]) -> bool:
+    """Whether aligning these 112x112 images would move their faces' landmarks far, and all in one way."""
+    moves, sure = [], []
+    for crop in crops:
+        try:
+            face = max(_detector().scan_at(crop, 1, border=16), key=lambda each: each.side, default=None)
+        except FaceletError:  # without the detector there is no telling
+            return False
+        sure.append(face is not None and face.score >= YuNet.sure_score)
+        with contextlib.suppress(FaceletError):
+            if face:
+                moves.append(np.c_[face.landmarks, np.ones(5)] @ similarity(face.landmarks).T - face.landmarks)
+    if len(moves) < _FEWEST_FACES:
+        return False
+    offset = np.linalg.norm(np.median(moves, axis=0), axis=1).mean()
+    return bool(offset > (_MOST_OFFSET if np.mean(sure) > 2 / 3 else _MOST_DOUBTFUL_OFFSET))
 
 
 def _readable(content: bytes | str, least: int | None) -> tuple[Pixels, float]:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from facelet.data.config import DataConfig, VerificationConfig, expand
+from facelet.data.copies import without_copies
 from facelet.data.faces import Faces
 from facelet.data.formats import open_source
 from facelet.data.overlap import own_id, without_test_people
@@ -45,6 +46,9 @@ class Dataset:
             self._crops = self._source
         else:
             self._crops = up_to_date(self._source, _cache_path(self._source, self._how), self._how)
+
+    def __len__(self) -> int:
+        return len(self._labelled)
 
     @property
     def labelled(self) -> bool:
@@ -140,7 +144,7 @@ class Listing:
             dev, split = _apart_from(faces, self._dev), None
         else:
             held = faces.of_people(split.found_in(faces) if split else draw_people(faces, self._config.held_out))
-            dev = thinned(faces.subset(held)) if held.any() else None
+            dev = thinned(without_copies(faces.subset(held))) if held.any() else None
             faces = faces.subset(~held) if held.any() else faces
             split = split or Split.of(dev)
         further = []
@@ -166,7 +170,7 @@ def _labelled_datasets(paths: Any, how: Preparation | None = None, level: int | 
 
 def load_held_out(paths: Any) -> Faces:
     """People to verify on, where there is no training set to keep them apart from."""
-    faces = thinned(Faces.of([dataset.crops() for dataset in _labelled_datasets(paths)]))
+    faces = thinned(without_copies(Faces.of([dataset.crops() for dataset in _labelled_datasets(paths)])))
     require(len(faces.people) > 1, f"data.dev needs two people or more, and {paths} has {len(faces.people)}")
     return faces
 
@@ -177,7 +181,7 @@ def _apart_from(training: Faces, datasets: list[Dataset]) -> Faces:
     require(not shared, f"data.dev shares {len(shared)} people with data.path, such as {min(shared, default='')}")
     same = {part.fingerprint for part in dev.parts} & {part.fingerprint for part in training.parts}
     require(not same, "data.dev is also in data.path: held-out people must not be trained on")
-    return thinned(dev)
+    return thinned(without_copies(dev))
 
 
 def load_data(config: DataConfig, split: Split | None = None) -> tuple[Faces, Faces | None]:

@@ -64,7 +64,7 @@ def _glasses(crop: Pixels, random: Generator, darkness: float) -> Pixels:
                 cv2.ellipse(picture, eye.tolist(), half.tolist(), 0, 0, 360, colour, thickness, cv2.LINE_AA)
         return picture
 
-    worn = np.asarray(cv2.addWeighted(lenses(crop.copy(), cv2.FILLED), darkness, crop, 1 - darkness, 0))
+    worn = np.asarray(cv2.addWeighted(lenses(crop.copy(), cv2.FILLED), darkness, crop, 1 - darkness, 0), np.uint8)
     (left, right), reach = eyes, np.array((half[0], 2))
     for start, end in ((left - reach, np.add(left, (-28, -3))), (right + reach * (1, -1), np.add(right, (28, -3)))):
         cv2.line(worn, start.tolist(), end.tolist(), colour, rim)

@@ -8,7 +8,7 @@ from filelock import FileLock
 
 from facelet.data import lists
 from facelet.data.bins import VerificationPack
-from facelet.data.catalog import LANDMARK_FILES
+from facelet.data.catalog import SIDE_ARCHIVES
 from facelet.data.recordio import RecordIO
 from facelet.data.sources import Combined, Photos, Source
 from facelet.data.stores import ZipStore, is_archive, is_litter, is_photo, open_store
@@ -16,6 +16,7 @@ from facelet.runtime.errors import require
 from facelet.runtime.files import atomic, cache_folder
 
 _PERSON_PHOTOS, _PERSON_BYTES = 1000, 2**30  # an archive with more is a shard of a dataset, not one person
+_SIDE_BYTES = 2**24  # a smaller one may hold only code or papers
 
 
 def _near_top(folder: Path, depth: int = 2) -> list[Path]:
@@ -49,6 +50,10 @@ def _unzipped(store: ZipStore, name: str) -> Path:
                 for member in filter(store.sizes.__contains__, (name, f"{name[:-4]}.idx")):
                     store.extract(member, partial / f"train{member[-4:].lower()}")
     return out / "train.rec"
+
+
+def _holds_faces(archive: Path) -> bool:
+    return any(is_photo(name) or name.lower().endswith(".rec") for name in open_store(archive).sizes)
 
 
 def _one_person_each(archives: list[Path]) -> bool:
@@ -89,8 +94,11 @@ def open_source(path: Path, level: int | None = None) -> Source:
         if file.name.lower() == "identity_celeba.txt":
             return lists.Listed(file, level)
     store = open_store(path)
-    archives = [file for file in files if is_archive(file) and not LANDMARK_FILES.fullmatch(file.name)]
+    archives = [file for file in files if is_archive(file) and not SIDE_ARCHIVES.fullmatch(file.name)]
     if archives and not any(is_photo(name) and "/" in name for name in store.sizes):
+        small = [archive for archive in archives if archive.stat().st_size <= _SIDE_BYTES]
+        no_photos = {archive for archive in small if not _holds_faces(archive)}
+        archives = [archive for archive in archives if archive not in no_photos] or archives
         if level is None and _one_person_each(archives):
             level = 1
         return combine([open_source(archive, level) for archive in archives], path)

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from facelet.data.rows import Rows, nfc
+from facelet.data.rows import Rows, heading, nfc
 from facelet.data.sources import Photos, names_nobody
 from facelet.data.stores import FolderStore, Store, digest, is_archive, is_litter, is_photo, open_store
 from facelet.runtime.errors import FaceletError, require
@@ -15,6 +15,7 @@ from facelet.runtime.errors import FaceletError, require
 SUFFIXES = (".txt", ".csv", ".tsv", ".lst")
 
 _LABEL_HEADERS = ("label", "person", "identity", "class", "classid", "personid", "subject", "name", "id")
+_OTHER_HEADERS = ("split", "set", "partition", "fold", "age", "gender", "width", "height")
 _FEW = 64  # a folder with more entries holds photos or people, not the folder that is sought
 
 
@@ -37,7 +38,7 @@ def read_list(rows: Rows, *, labelled: bool = True) -> Mapping[str, str | None]:
     first = next((i for i, (_, cells) in enumerate(table) if any(map(is_photo, cells))), None)
     if first is None:
         raise FaceletError(f"{rows.origin} names no image files")
-    header = [re.sub(r"[\W_]", "", cell.lower()) for cell in table[first - 1][1]] if first else []
+    header = list(map(heading, table[first - 1][1])) if first else []
     body = [(line, cells) for line, cells in table[first:] if not first or cells != table[first - 1][1]]
     where = next(i for i, cell in enumerate(body[0][1]) if is_photo(cell))
     label = _label_column(rows, header, [cells for _, cells in body], where) if labelled else None
@@ -67,9 +68,17 @@ def _label_column(rows: Rows, header: list[str], body: list[list[str]], where: i
     ]
     if not others and len(header) > 1 and "label" in header:
         return header.index("label")  # it is empty, which each row will be refused for
-    if len(others) > 1:  # im2rec's lists and saved data frames number their rows
-        others = [i for i in others if len({tuple(cells[i : i + 1]) for cells in body}) < len(body)] or others
     named = [header.index(name) for name in _LABEL_HEADERS if name in header and header.index(name) in others]
+    if not header and where == 1 and str(rows.origin).lower().endswith(".lst") and len(others) > 1:
+        return 2  # InsightFace's: aligned, path, label, and then a box and landmarks
+    distinct = {i: len({tuple(cells[i : i + 1]) for cells in body}) for i in others}
+    if len(named) > 1 and all(header[i] in ("id", "name") for i in named):  # either may be the photo's own
+        named = [i for i in named if distinct[i] < len(body)] or named
+    unnamed = [i for i in others if not "".join(header[i : i + 1]).removeprefix("unnamed0")]
+    if len(others) > 1:  # im2rec's lists and saved data frames number their rows
+        others = [i for i in others if i not in unnamed or distinct[i] < len(body)] or others
+    if len(others) == 1 and "".join(header[others[0] : others[0] + 1]) in _OTHER_HEADERS:
+        return None
     require(
         len(others) <= 1 or named,
         f"{rows.origin} has several columns that could be the person: give that one the header label, "
@@ -122,7 +131,7 @@ def _find_photos(path: Path, names: list[str]) -> tuple[Store, dict[str, str]]:
 
 class Listed(Photos):
     def __init__(self, path: Path, level: int | None = None) -> None:
-        self._labels = read_list(Rows(path.read_bytes(), path), labelled=level != 0)
+        self._labels = read_list(Rows.of(path), labelled=level != 0)
         store, self._names = _find_photos(path, list(self._labels))
         super().__init__(store)
         self.path, self.stamp = path, digest([self.stamp, *self._labels.items()])

@@ -18,8 +18,8 @@ def plain_name(name: str) -> str:
 
 
 def own_id(person: str) -> str:
-    """Without the number of its source, which `shared_name` may have put before it."""
-    return re.sub(r"^\d+:(?=\d+$)", "", person)
+    """Without its source, which may stand before a bare number."""
+    return re.sub(r"^.*:(?=\d+$)", "", person)
 
 
 def real_names(people: Iterable[str], names: dict[str, str]) -> dict[str, str]:
@@ -33,7 +33,7 @@ def lfw_names() -> set[str] | None:
     path = find_file(data_folder() / "lfw", "pairs.txt")
     if path is None:
         return None
-    return {plain_name(person) for pair in lfw_pairs(Rows(path.read_bytes(), path)) for person in pair.people}
+    return {plain_name(person) for pair in lfw_pairs(Rows.of(path)) for person in pair.people}
 
 
 def shared_with_lfw(people: list[str], names: dict[str, str], listed: Iterable[str]) -> tuple[set[str], list[str]]:

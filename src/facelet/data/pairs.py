@@ -1,16 +1,19 @@
 """The pair lists of verification benchmarks."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from facelet.data.rows import Rows, nfc
+from facelet.data.rows import Rows, heading, nfc
 from facelet.data.stores import Store, is_litter, is_photo
-from facelet.runtime.errors import require
+from facelet.runtime.errors import FaceletError, require
 
 FOLDS = 10
 
+_SAME_HEADERS = ("same", "issame", "match", "ismatch", "genuine", "label", "target", "y")
+_FOLD_HEADERS = ("fold", "foldid", "split")
 _SAME = {
     "1": True,
     "true": True,
@@ -69,41 +72,94 @@ def lfw_pairs(rows: Rows) -> list[Pair]:
     return [pair._replace(fold=int(place // (2 * each))) for place, pair in enumerate(pairs)] if folds > 1 else pairs
 
 
+def _owner(photo: str) -> str:
+    """Its folder, or else its name before the number, as in `Ada_Lovelace_0001.jpg`."""
+    folder, _, name = nfc(photo).replace("\\", "/").rpartition("/")
+    return folder.rpartition("/")[2] or re.sub(r"_\d+\.\w+$", "", name)
+
+
 def two_line_pairs(rows: Rows) -> list[Pair]:
-    """CPLFW and CALFW: a photo and a label on each line, two lines a pair. Any label but zero means one person."""
+    """Two lines a pair. In CPLFW and CALFW each has a label, and any but zero means one person. SLLFW has none."""
     photos = [(line, cells) for line, cells in rows if is_photo(cells[0])]
     pairs = []
     for (line, first), (_, second) in zip(photos[::2], [*photos[1::2], (0, [])], strict=False):
-        if len(first) != 2 or first[1:] != second[1:] or not first[1].isdigit():
-            raise rows.fault(line, "expected a photo and a label, and the same label on the next line")
-        people = tuple(re.sub(r"_\d+\.\w+$", "", cells[0]) for cells in (first, second))
-        pairs.append(Pair(first[0], second[0], int(first[1]) != 0, people))
+        if not second or len(first) > 2 or first[1:] != second[1:] or not "".join(first[1:] or "0").isdigit():
+            raise rows.fault(line, "expected a photo and a label, and another with the same label on the next line")
+        people = (_owner(first[0]), _owner(second[0]))
+        same = int(first[1]) != 0 if first[1:] else people[0] == people[1]
+        pairs.append(Pair(first[0].replace("\\", "/"), second[0].replace("\\", "/"), same, people))
     return pairs
+
+
+def _label_column(rows: Rows, header: list[str], body: list[list[str]]) -> int | None:
+    """The one that the header names, or else the only one that holds both answers and nothing else."""
+    if named := [header.index(name) for name in _SAME_HEADERS if name in header]:
+        return named[0]
+    columns = range(min(map(len, body)))
+    answers = {
+        i: {_answer(cells[i]) for cells in body} for i in columns if "".join(header[i : i + 1]) not in _FOLD_HEADERS
+    }
+    found = [i for i in answers if answers[i] == {True, False}] or [i for i in answers if None not in answers[i]]
+    require(
+        len(found) <= 1,
+        f"{rows.origin} has several columns that could say whether a pair is one person: head that one same",
+    )
+    return found[0] if found else next((i for i in answers if answers[i] - {None}), None)
+
+
+def _answer(cell: str) -> bool | None:
+    return _SAME.get(cell.lower().removesuffix(".0"))
 
 
 def listed_pairs(rows: Rows) -> list[Pair]:
-    """Two photos on each line, then whether they show one person. Without that, their folders say."""
-    pairs: list[Pair] = []
-    for line, cells in rows:
+    """Two photos on each line, and whether they show one person. Without that, their folders say."""
+    table = list(rows)
+    start = next(place for place, (_, cells) in enumerate(table) if any(map(is_photo, cells)))
+    header = list(map(heading, table[start - 1][1])) if start else []
+    header = header if len(header) == len(table[start][1]) else []  # it may be a title
+    label = _label_column(rows, header, [cells for _, cells in table[start:] if sum(map(is_photo, cells)) == 2])
+    fold = next((header.index(name) for name in _FOLD_HEADERS if name in header), None)
+    pairs, folds = [], dict[str, int]()
+    for line, cells in table[start:]:
         photos = [nfc(cell).replace("\\", "/") for cell in cells if is_photo(cell)]
-        if not photos and not pairs:  # a header or a title
-            continue
         folders = tuple(photo.rpartition("/")[0].rpartition("/")[2] for photo in photos)
-        labels = [_SAME[word] for cell in cells if (word := cell.lower().removesuffix(".0")) in _SAME]
-        if len(photos) != 2 or not (labels or (len(cells) == 2 and all(folders))):
+        same = None
+        if len(photos) == 2 and label is not None:
+            same = _answer(cells[label])
+        elif len(photos) == 2 and all(folders) and len(cells) == 2 + (fold is not None):
+            same = folders[0] == folders[1]
+        if same is None:
             raise rows.fault(line, "expected two photos and a label: 1 for one person, 0 for two")
-        same = labels[-1] if labels else folders[0] == folders[1]
-        pairs.append(
-            Pair(photos[0], photos[1], same, folders if all(folders) and (folders[0] == folders[1]) == same else ())
-        )
-    return pairs
+        people = folders if all(folders) and (folders[0] == folders[1]) == same else ()
+        own = None if fold is None else folds.setdefault("".join(cells[fold : fold + 1]), len(folds))
+        pairs.append(Pair(photos[0], photos[1], same, people, own))
+    return pairs if len(folds) != 1 else [pair._replace(fold=None) for pair in pairs]
+
+
+def _photos_a_line(rows: Rows) -> int:
+    return min(2, max((sum(map(is_photo, cells)) for _, cells in itertools.islice(rows, 100)), default=0))
 
 
 def read_pairs(path: Path) -> list[Pair]:
     """Any of the three text forms."""
-    rows = Rows(path.read_bytes(), path)
-    photos = max((sum(map(is_photo, cells)) for _, cells in rows), default=0)
-    return (lfw_pairs, two_line_pairs, listed_pairs)[min(photos, 2)](rows)
+    rows = Rows.of(path)
+    return (lfw_pairs, two_line_pairs, listed_pairs)[_photos_a_line(rows)](rows)
+
+
+def is_pair_list(path: Path) -> bool:
+    """Two lines a pair look like a dataset's list, until half of the pairs show one person and the rest two."""
+    if not path.is_file() or path.suffix.lower() not in (".txt", ".csv", ".tsv"):
+        return False
+    if (photos := _photos_a_line(Rows.of(path))) == 2:
+        return True
+    try:
+        pairs = read_pairs(path)
+    except FaceletError:
+        return "pairs" in path.name.lower()  # then that is the fault to tell
+    consistent = all(pair.same == (pair.people[0] == pair.people[1]) for pair in pairs)
+    in_order = [photo for pair in pairs for photo in pair[:2]]
+    balanced = 2 * sum(pair.same for pair in pairs) == len(pairs) and in_order != sorted(in_order)
+    return not photos or (consistent and balanced) or "pairs" in path.name.lower()
 
 
 def cfp_pairs(store: Store, views: str) -> list[Pair]:

@@ -1,5 +1,6 @@
 """Any source to a pack: on all cores, and from where a killed run left off."""
 
+import contextlib
 import csv
 import hashlib
 import itertools
@@ -17,20 +18,24 @@ import numpy as np
 import psutil
 from filelock import FileLock
 
-from facelet.data.cropping import ALIGNMENTS, Cropper, Photo
-from facelet.data.pack import CROP_BYTES, FORMAT, INDEX, UNLABELLED, Pack, as_crop, is_pack
+from facelet.data.cropping import ALIGNMENTS, Cropper, Photo, looks_unaligned
+from facelet.data.pack import CROP_BYTES, FORMAT, INDEX, UNLABELLED, Indices, Pack, as_crop, is_pack
 from facelet.data.parallel import in_parallel
 from facelet.data.rows import as_text
-from facelet.data.sources import Source
+from facelet.data.sources import Source, one_spelling
 from facelet.data.stores import digest
 from facelet.runtime.errors import FaceletError, require
-from facelet.runtime.images import decode
+from facelet.runtime.files import write_atomic
+from facelet.runtime.images import CROP, decode, decode_reduced
+from facelet.runtime.outputs import Outputs
 
 STORAGES = ("auto", "decoded", "encoded")
 MAX_IMAGES = 50_000_000
 
 _CROPPING = 1  # raise it when a photo would give another crop, so that packs are prepared again
+_FILES = ("crops.bin", "index.npy", "keys.json", "skipped.csv", "pack.json")
 _CHUNK_PHOTOS, _CHUNK_BYTES = 128, 8 * 2**20
+_SAMPLED = 16  # photos that show whether crops are aligned
 _ENCODED_BYTES = 7000  # a generous mean, for the disk check
 
 
@@ -70,9 +75,10 @@ def prepare(source: Source, out: Path, how: Preparation | None = None) -> Pack:
                 f"{out} exists and is not a pack: choose another folder",
             )
         _Job(source, work, how).run()
-        if out.exists():
-            shutil.rmtree(out)
-        work.rename(out)
+        if is_pack(out):  # while its files change, it is no pack of anything
+            write_atomic(out / "pack.json", json.dumps({"source": str(source.path.resolve()), "stamp": None}))
+        Outputs(out, _FILES).adopt(work, _FILES)
+        work.rmdir()
     pack = Pack(out)
     if skipped := pack.description["skipped"]:
         print(f"{source.path}: {skipped:,} files skipped; {out / 'skipped.csv'} gives the reasons", file=sys.stderr)
@@ -85,9 +91,20 @@ def up_to_date(source: Source, path: Path, how: Preparation) -> Pack | None:
         pack = Pack(path)
     except FaceletError:
         return None
-    # Format 1 took the folder around unlabelled photos, or their splits, for people.
-    misread = pack.description["format"] == 1 and len(pack.people) <= 3 and None in source.owners
-    return pack if pack.description["stamp"] == how.stamp(source) and len(pack) and not misread else None
+    if pack.description["stamp"] != how.stamp(source) or not len(pack):
+        return None
+    return None if pack.description["format"] == 1 and _was_misread(source, pack, how) else pack
+
+
+def _was_misread(source: Source, pack: Pack, how: Preparation) -> bool:
+    """Format 1 took the folder around unlabelled photos for a person, and each spelling of a name for another."""
+    if (len(pack.people) <= 3 and None in source.owners) or one_spelling(pack.people):
+        return True
+    return how.align == "auto" and not how.synthetic and looks_unaligned(pack.take(_spread(len(pack))))
+
+
+def _spread(count: int) -> Indices:
+    return np.unique(np.linspace(0, count - 1, _SAMPLED).astype(np.int64))
 
 
 class _Job:
@@ -137,6 +154,19 @@ class _Job:
         except FaceletError:
             return True
 
+    def _alignment(self) -> str:
+        """Thumbnails can have the size of a crop and not be one."""
+        if self.how.align != "auto" or self.how.synthetic or self._has_own_landmarks():
+            return self.how.align
+        crops = []
+        for row in _spread(self.count).tolist():
+            with contextlib.suppress(FaceletError):
+                crops.append(as_crop(decode_reduced(self.source.read(row), CROP + 1)[0]))
+        if not looks_unaligned([crop for crop in crops if crop is not None]):
+            return "auto"
+        print(f"{self.source.path}: its 112x112 images are not aligned crops, so all are aligned", file=sys.stderr)
+        return "detect"
+
     def _chunks(self) -> Iterator[list[Photo]]:
         with_landmarks, chunk, size = self._has_own_landmarks(), [], 0
         most = min(_CHUNK_PHOTOS, max(8, self.count // 32))
@@ -156,7 +186,7 @@ class _Job:
             f"preparing {self.source.path} needs {needed / 1e9:.1f} GB in {self.work.parent}, "
             f"which has {free / 1e9:.1f} GB free: use another folder or FACELET_CACHE",
         )
-        cropper = Cropper(self.how.align, self.how.keep_all, self.decoded)
+        cropper = Cropper(self._alignment(), self.how.keep_all, self.decoded)
         with (self.work / "crops.bin").open("ab") as crops, self.journal.open("a") as journal:
             for outcomes in in_parallel(cropper, self._chunks(), left, f"Preparing {self.source.path.name}"):
                 for outcome in outcomes:

@@ -3,12 +3,22 @@
 import csv
 import io
 import itertools
+import re
 import unicodedata
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
 
 from facelet.runtime.errors import FaceletError, require
 
+MAX_BYTES = 512 * 2**20
+
 _SEPARATORS = "\t;|,"
+
+
+def heading(cell: str) -> str:
+    """Without case, spaces or punctuation."""
+    return re.sub(r"[\W_]", "", cell.lower())
 
 
 def nfc(text: str) -> str:
@@ -34,6 +44,12 @@ class Rows:
             (mark for mark in _SEPARATORS if 2 * sum(mark in line for line in sample) > len(sample)), None
         )
         """None where cells are apart by spaces."""
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        limit = f"over the limit of {MAX_BYTES >> 20} MiB for a list: give its folders or several lists"
+        require(path.stat().st_size <= MAX_BYTES, f"{path} is {limit}")
+        return cls(path.read_bytes(), path)
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
         lines = io.StringIO(self._text, newline=None)

@@ -4,9 +4,11 @@ import bisect
 import functools
 import itertools
 import operator
+import re
+import sys
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -19,7 +21,7 @@ from facelet.runtime.errors import FaceletError, require
 
 _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 _VIEWS = {"frontal", "profile"}
-_UNREAD = (".heic", ".heif", ".avif", ".jxl", ".dng", ".cr2", ".nef", ".arw")
+_UNREAD = (".jxl", ".dng", ".cr2", ".nef", ".arw")
 
 
 class Source(ABC):
@@ -67,6 +69,8 @@ class Photos(Source):
         self._inside = [self.path] if is_archive(self.path) else []
 
     def _label(self) -> Mapping[str, str | None]:
+        if classes := _web_dataset_classes(self.store):
+            return dict.fromkeys(classes) if self._level == 0 else classes
         return people_by_folder([name for name in self.store.sizes if is_photo(name)], self._level, self.path)
 
     @cached_property
@@ -79,7 +83,12 @@ class Photos(Source):
 
     @cached_property
     def owners(self) -> list[str | None]:
-        return list(self._labelled.values())
+        names = one_spelling({person for person in self._labelled.values() if person})
+        if names:
+            other, name = min(names.items())
+            more = f", and {len(names) - 1} more such" if len(names) > 1 else ""
+            print(f"{self.path}: {other!r} and {name!r} are taken as one person{more}", file=sys.stderr)
+        return [person and names.get(person, person) for person in self._labelled.values()]
 
     @property
     def ignored(self) -> dict[str, str]:
@@ -106,8 +115,11 @@ class Photos(Source):
         return self._landmarks.get(self._keys[row])
 
     def read_catalog(self) -> Catalog:
+        # VGGFace2 keeps its test people in a folder of that name, whether or not its list of them is at hand.
+        found = (re.search(r"(?:^|/)(?:vggface2_)?test/(n\d{6})/", key) for key in self._keys)
+        own = Catalog(test_people=sorted({match[1] for match in found if match}))
         return functools.reduce(
-            operator.or_, map(read_catalog, tables(self._catalogs + self._inside, CATALOG_FILES)), Catalog()
+            operator.or_, map(read_catalog, tables(self._catalogs + self._inside, CATALOG_FILES)), own
         )
 
 
@@ -124,6 +136,27 @@ class Named(Photos):
     @property
     def ignored(self) -> dict[str, str]:
         return {}
+
+
+def _web_dataset_classes(store: Store) -> dict[str, str]:
+    """A WebDataset shard has each photo's class in a .cls file. Shards of one series count their classes together."""
+    sidecars = {name: f"{name.rpartition('.')[0]}.cls" for name in store.sizes if is_photo(name)}
+    if not sidecars or not all(sidecar in store.sizes for sidecar in sidecars.values()):
+        return {}
+    series = re.sub(r"[-_.]?\d*(\.tar.*|\.tgz|\.zip)?$", "", store.path.name, count=1) or "class"
+    wanted = set(sidecars.values())
+    classes = {name: store.read(name).decode(errors="replace").strip() for name in store.sizes if name in wanted}
+    return {name: f"{series}:{classes[sidecar]}" for name, sidecar in sidecars.items()}
+
+
+def one_spelling(people: Iterable[str]) -> dict[str, str]:
+    """For each name that differs from another only in spaces or letter case, that other. Codes keep their case."""
+    first: dict[str, str] = {}
+    spellings = {}
+    for name in sorted(people):
+        plain = " ".join(name.split())
+        spellings[name] = first.setdefault(plain if re.search(r"\d", plain) else plain.casefold(), name)
+    return {name: chosen for name, chosen in spellings.items() if chosen != name}
 
 
 def names_nobody(folders: set[str]) -> bool:

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from facelet.device.base import Outcome, TargetOptions
-from facelet.device.process import call
+from facelet.device.process import call, last_lines
+from facelet.runtime.embedder import Embedder
 from facelet.runtime.engines import TfliteEngine
 from facelet.runtime.errors import FaceletError, require
 from facelet.runtime.files import sha256
@@ -27,7 +28,7 @@ _DELEGATES = {"xnnpack": "--use_xnnpack=true", "gpu": "--use_gpu=true", "nnapi":
 def parse_log(log: str) -> dict[str, Any]:
     """Old builds print no median or percentile. Those are then missing, and the mean does not stand in for them."""
     runs = re.findall(r"count=\d+.*", log)  # warm-up, then the measurement
-    require(len(runs) >= 2, f"benchmark_model printed no timing: {(log.strip().splitlines() or ['nothing'])[-1]}")
+    require(len(runs) >= 2, f"benchmark_model printed no timing: {last_lines(log) or 'nothing'}")
     stats = {name: float(value) for name, value in re.findall(rf"(\w+)={_NUMBER}", runs[-1])}
     if "avg" not in stats:  # every run took equally long
         stats |= dict.fromkeys(("avg", "median", "p95"), stats["curr"])
@@ -52,7 +53,27 @@ def parse_log(log: str) -> dict[str, Any]:
     return report
 
 
-def adb(model: Path, crops: Pixels, options: TargetOptions) -> Outcome:
+def _ran_on(delegate: str, log: str) -> str:
+    """The name that the times go under. benchmark_model falls back to the CPU, and still ends well."""
+    name = Path(delegate).name
+    if delegate == "xnnpack":
+        return name
+    taken = [
+        int(ops) < int(total)
+        for ops, total, taker in re.findall(r"Replacing (\d+) out of (\d+) node\(s\) with delegate \((.+?)\)", log)
+        if int(ops) and "xnnpack" not in taker.lower()
+    ]
+    applied = [line for line in log.splitlines() if "executed by" in line and "xnnpack" not in line.lower()]
+    taken += ["partially" in line for line in applied if "not be executed" not in line]
+    require(
+        taken,
+        f"delegate={delegate} took no op of the model, so its time would be the CPU's: {last_lines(log, 'ERROR')}",
+    )
+    return f"{name} and CPU" if any(taken) else name
+
+
+def adb(embedder: Embedder, crops: Pixels, options: TargetOptions) -> Outcome:
+    model = embedder.path
     binary = Path(options.benchmark or "")
     require(
         binary.is_file(),
@@ -74,14 +95,18 @@ def adb(model: Path, crops: Pixels, options: TargetOptions) -> Outcome:
         common = (f"--graph={folder}/model.tflite", f"--num_threads={options.threads}", delegate)
         return run("shell", shlex.join([f"{folder}/benchmark_model", *common, *flags]))
 
-    device = run("shell", "getprop ro.product.model").strip()
+    # With no server running, adb first tells of starting one, in lines that begin with a star.
+    said = run("shell", "getprop ro.product.model").splitlines()
+    device = next((line.strip() for line in said if line.strip() and not line.startswith(("*", "adb"))), "Android")
     outputs = []
     try:
         run("shell", f"mkdir -p {folder}")
         run("push", str(model.absolute()), f"{folder}/model.tflite")
         run("push", str(binary.absolute()), f"{folder}/benchmark_model")
         run("shell", f"chmod 700 {folder}/benchmark_model")
-        report = parse_log(benchmark(f"--min_secs={options.seconds}"))
+        log = benchmark(f"--min_secs={options.seconds}")
+        report = parse_log(log)
+        ran_on = _ran_on(options.delegate, log)
         tensor = (
             f"--input_layer={engine.input['name']}",
             f"--input_layer_shape={','.join(map(str, engine.input['shape']))}",
@@ -89,7 +114,7 @@ def adb(model: Path, crops: Pixels, options: TargetOptions) -> Outcome:
         with tempfile.TemporaryDirectory() as scratch:
             for number, crop in enumerate(crops[:_CROPS]):
                 given, got = Path(scratch, f"{number}.in"), Path(scratch, f"{number}.out")
-                given.write_bytes(engine.prepare(crop[None]).tobytes())
+                given.write_bytes(embedder.input_tensor(crop[None]).tobytes())
                 run("push", str(given), f"{folder}/{given.name}")
                 files = (
                     f"--input_layer_value_files={engine.input['name']}:{folder}/{given.name}",
@@ -106,5 +131,5 @@ def adb(model: Path, crops: Pixels, options: TargetOptions) -> Outcome:
     finally:
         with contextlib.suppress(FaceletError):
             run("shell", f"rm -rf {folder}", timeout=min(5, options.timeout))
-    described = {"kind": "measured", "device": f"{device}, {Path(options.delegate).name}", "threads": options.threads}
+    described = {"kind": "measured", "device": f"{device}, {ran_on}", "threads": options.threads}
     return Outcome(report | described | {"engine": f"benchmark_model {sha256(binary)[:8]}"}, np.concatenate(outputs))

@@ -13,6 +13,7 @@ import numpy as np
 from facelet.device.base import Outcome, TargetOptions
 from facelet.device.footprint import operators
 from facelet.device.process import call
+from facelet.runtime.embedder import Embedder
 from facelet.runtime.engines import TfliteEngine
 from facelet.runtime.errors import FaceletError, require
 from facelet.runtime.images import Pixels
@@ -22,10 +23,11 @@ _REFERENCE_ONLY = {"PRELU", "PAD"}  # of the ops that facelet writes, those that
 _ARENA = 2**26
 
 
-def tflite_micro(model: Path, crops: Pixels, options: TargetOptions) -> Outcome:
+def tflite_micro(embedder: Embedder, crops: Pixels, options: TargetOptions) -> Outcome:
     """The real interpreter with its reference kernels, built for the host. So outputs and arena count, but not time."""
+    model = embedder.path
     engine, request = TfliteEngine(model.read_bytes(), 1), io.BytesIO()
-    np.save(request, engine.prepare(crops))
+    np.save(request, embedder.input_tensor(crops))
     command = [sys.executable, "-m", __name__, str(model)]  # apart, because it aborts on what it cannot load
     out, log = call(command, what="target=tflite-micro", timeout=options.timeout, stdin=request.getvalue(), hint=_HINT)
     arena = re.search(r"Arena allocation total (\d+) bytes", log)
@@ -48,10 +50,9 @@ def tflite_micro(model: Path, crops: Pixels, options: TargetOptions) -> Outcome:
     return Outcome(report, np.concatenate([engine.real(row) for row in np.load(io.BytesIO(out))]))
 
 
-def ethos_u(model: Path, crops: Pixels, options: TargetOptions) -> Outcome:
-    require(
-        TfliteEngine(model.read_bytes(), 1).is_integer(), f"an Ethos-U runs int8 files only, and {model.name} is float"
-    )
+def ethos_u(embedder: Embedder, crops: Pixels, options: TargetOptions) -> Outcome:
+    model = embedder.path
+    require(embedder.engine.is_integer(), f"an Ethos-U runs int8 files only, and {model.name} is float")
     with tempfile.TemporaryDirectory() as scratch:
         command = [
             sys.executable,

@@ -7,7 +7,19 @@ import signal
 import subprocess
 from collections.abc import Sequence
 
-from facelet.runtime.errors import FaceletError, require
+from facelet.runtime.errors import FaceletError, debugging, require
+
+_LINES = 6
+
+
+def last_lines(log: str, mark: str = "") -> str:
+    """A tool's log on one line. The cause often comes well before the last words. Lines with `mark` are preferred."""
+    lines = [line.strip() for line in log.splitlines() if line.strip() and not line.startswith("  ")]  # no traceback
+    if debugging():
+        return log
+    lines = [line for line in lines if mark in line] or lines
+    kept = lines if len(lines) <= _LINES else [*lines[:2], "...", *lines[2 - _LINES :]]
+    return " | ".join(line[:300] for line in kept if not line.startswith("Traceback"))
 
 
 def call(command: Sequence[str], *, what: str, timeout: float, stdin: bytes = b"", hint: str = "") -> tuple[bytes, str]:
@@ -25,8 +37,6 @@ def call(command: Sequence[str], *, what: str, timeout: float, stdin: bytes = b"
             raise
     text = err.decode(errors="replace")
     if process.returncode:
-        said = (
-            text.strip() or out[-400:].decode(errors="replace").strip() or f"exit status {process.returncode}"
-        ).splitlines()[-1]
+        said = last_lines(text.strip() or out[-4000:].decode(errors="replace")) or f"exit status {process.returncode}"
         raise FaceletError(f"{what} failed: {said}" + (f" ({hint})" if hint and "No module named" in said else ""))
     return out, text

@@ -5,7 +5,9 @@ import json
 import shlex
 import sys
 import zipfile
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +15,8 @@ import facelet
 from facelet.device.base import Outcome, TargetOptions
 from facelet.device.process import call
 from facelet.runtime import probe
+from facelet.runtime.embedder import Embedder
+from facelet.runtime.engines import external_weights
 from facelet.runtime.errors import FaceletError, require
 from facelet.runtime.images import Pixels
 
@@ -20,10 +24,18 @@ _PROBE = ("-m", "facelet.runtime.probe")
 
 
 def _ask(
-    command: list[str], model: Path, crops: Pixels, options: TargetOptions, seconds: float, hint: str = ""
+    command: list[str], embedder: Embedder, crops: Pixels, options: TargetOptions, seconds: float, hint: str = ""
 ) -> Outcome:
     """The model and crops go over standard input, so nothing is left on the target."""
-    settings = {"format": probe.FORMAT, "suffix": model.suffix.lower(), "threads": options.threads, "seconds": seconds}
+    model = embedder.path
+    require(not external_weights(model), f"{model} keeps its weights in other files: save it as one file to send it")
+    settings: dict[str, Any] = {
+        "format": probe.FORMAT,
+        "suffix": model.suffix.lower(),
+        "threads": options.threads,
+        "seconds": seconds,
+    }
+    settings["preprocessing"] = embedder.preprocessing and asdict(embedder.preprocessing)
     request = io.BytesIO()
     content, text = (np.frombuffer(part, np.uint8) for part in (model.read_bytes(), json.dumps(settings).encode()))
     np.savez(request, model=content, crops=crops, options=text)
@@ -38,12 +50,12 @@ def _ask(
     return Outcome(report | {"kind": "loopback" if is_host and options.target == "ssh" else "measured"}, outputs)
 
 
-def local(model: Path, crops: Pixels, options: TargetOptions) -> Outcome:
+def local(embedder: Embedder, crops: Pixels, options: TargetOptions) -> Outcome:
     """In a process of its own, so that its memory can be told apart."""
-    return _ask([sys.executable, *_PROBE], model, crops, options, options.seconds)
+    return _ask([sys.executable, *_PROBE], embedder, crops, options, options.seconds)
 
 
-def ssh(model: Path, crops: Pixels, options: TargetOptions, *, timed: bool = True) -> Outcome:
+def ssh(embedder: Embedder, crops: Pixels, options: TargetOptions, *, timed: bool = True) -> Outcome:
     require(options.host, "target=ssh needs host=USER@BOARD")
     command = [
         "ssh",
@@ -60,7 +72,7 @@ def ssh(model: Path, crops: Pixels, options: TargetOptions, *, timed: bool = Tru
     command += ["--", str(options.host), " ".join([python, *_PROBE])]
     return _ask(
         command,
-        model,
+        embedder,
         crops,
         options,
         options.seconds * timed,
@@ -68,7 +80,7 @@ def ssh(model: Path, crops: Pixels, options: TargetOptions, *, timed: bool = Tru
     )
 
 
-def qemu(model: Path, crops: Pixels, options: TargetOptions) -> Outcome:
+def qemu(embedder: Embedder, crops: Pixels, options: TargetOptions) -> Outcome:
     """Emulation shows whether the aarch64 kernels are right. It says nothing of their speed or memory."""
     root = Path(options.sysroot).absolute()
     python = root / "usr/bin/python3"
@@ -76,5 +88,5 @@ def qemu(model: Path, crops: Pixels, options: TargetOptions) -> Outcome:
     settings = {"PYTHONHOME": root / "usr", "PYTHONPATH": f"{root / 'site'}:{Path(facelet.__file__).parents[1]}"}
     command = ["qemu-aarch64-static", "-cpu", "cortex-a76", "-L", str(root)]
     command += [part for name, value in settings.items() for part in ("-E", f"{name}={value}")]
-    report, outputs = _ask([*command, str(python), *_PROBE], model, crops, options, 0, "install qemu-user-static")
+    report, outputs = _ask([*command, str(python), *_PROBE], embedder, crops, options, 0, "install qemu-user-static")
     return Outcome(report | {"kind": "emulated", "device": "Cortex-A76 under QEMU", "memory": {}}, outputs)

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from facelet.runtime.errors import require
 from facelet.runtime.images import Pixels, shrink
 from facelet.runtime.metadata import self_test_input
 
-TARGETS: dict[str, Callable[[Path, Pixels, TargetOptions], Outcome]] = {
+TARGETS: dict[str, Callable[[Embedder, Pixels, TargetOptions], Outcome]] = {
     "local": remote.local,
     "ssh": remote.ssh,
     "adb": adb.adb,
@@ -60,12 +59,11 @@ def validate(embedder: Embedder, options: TargetOptions) -> dict[str, Any]:
         suits(options.target, f".int8{path.suffix.lower()}"),
         f"target={options.target} runs .tflite files, not {path.name}",
     )
-    assert embedder.metadata
     drawn = shrink(np.stack([draw_face(person, 0) for person in range(_CROPS - 1)]), embedder.size)
     crops = np.concatenate([self_test_input(embedder.size), drawn])
-    report, outputs = TARGETS[options.target](path, crops, options)
+    report, outputs = TARGETS[options.target](embedder, crops, options)
     if outputs is not None:
-        least = _LEAST_COSINE[embedder.metadata.precision]
+        least = _LEAST_COSINE["int8" if embedder.engine.is_integer() else "float"]
         if options.target == "tflite-micro":  # it shares LiteRT's reference kernels, so it can be held to more
             embedder, least = copy.copy(embedder), _LEAST_COSINE["float"]
             embedder.engine = TfliteEngine(path.read_bytes(), 1, reference_kernels=True)

@@ -17,7 +17,8 @@ from facelet.runtime.embedder import unit
 from facelet.runtime.engines import Floats
 from facelet.runtime.errors import require
 from facelet.runtime.files import atomic, cache_folder
-from facelet.runtime.images import Pixels
+from facelet.runtime.images import CROP, Pixels
+from facelet.runtime.metadata import self_test_input
 from facelet.runtime.probe import machine
 
 _CHUNK = 256
@@ -57,7 +58,9 @@ class Embeddings:
     @property
     def _path(self) -> Path:
         facts = self.model.facts
-        identity = (facts["sha256"], facts.get("preprocessing"), self.model.engine, machine()["features"])
+        identity = [facts["sha256"], facts.get("preprocessing"), self.model.engine, machine()["features"]]
+        if facts["format"] == "pytorch":  # a checkpoint is only half of its model, and the code may have changed
+            identity.append(self.model.raw(self_test_input(CROP)).round(3).tolist())
         return cache_folder() / "embeddings" / f"{digest(identity)[:16]}.npz"
 
     def load(self) -> None:

@@ -6,20 +6,21 @@ from typing import Any
 import numpy as np
 
 from facelet.data.bins import VerificationPack
+from facelet.data.copies import thumbnails
 from facelet.data.datasets import open_crops
 from facelet.data.faces import Faces
 from facelet.data.formats import open_source
 from facelet.data.overlap import real_names, shared_with_lfw
 from facelet.data.pack import UNLABELLED, Pack, is_pack
-from facelet.data.pairs import read_pairs
-from facelet.data.parallel import tracked
+from facelet.data.pairs import is_pair_list, read_pairs
 from facelet.data.prepare import Preparation
-from facelet.data.survey import contact_sheet, counts, survey
+from facelet.data.survey import check_sheet, contact_sheet, counts, duplicates, survey
 from facelet.evaluation.embeddings import Embeddings
 from facelet.evaluation.models import open_models
 from facelet.evaluation.suites import benchmark_crops, folds_of
 from facelet.runtime.embedder import unit
 from facelet.runtime.engines import Floats
+from facelet.runtime.errors import require
 from facelet.runtime.images import decode
 
 SAME_PERSON = 0.55
@@ -31,17 +32,20 @@ STRANGER = 0.15
 def inspect_dataset(
     path: Path, *, sheet: Path | None, against: str | None, model: str | None, level: int | None
 ) -> dict[str, Any]:
-    if path.is_file() and "pairs" in path.name.lower() and path.suffix.lower() in (".txt", ".csv", ".tsv"):
+    if is_pair_list(path):
+        require(not (sheet or against or model), f"{path} is a pair list, which takes no --sheet, --against or --model")
         return _pair_list(path)
+    if sheet:
+        check_sheet(sheet)
     embedder = Embeddings(open_models([model])[0]) if model else None
     if is_pack(path):
         pack = Pack(path)
-        for _ in tracked(Faces.of([pack]).chunks(1024), -(-len(pack) // 1024), "Checking"):
-            pass  # a damaged record raises
+        thumbs = thumbnails(Faces.of([pack]))  # a damaged record raises
         owners = {row: None if label == UNLABELLED else pack.people[label] for row, label in enumerate(pack.labels)}
         catalog = pack.catalog
         facts = {"kind": "pack"} | counts(list(owners.values()))
         facts |= {name: pack.description[name] for name in ("storage", "skipped", "synthetic", "source")}
+        facts["duplicates"] = duplicates(thumbs, list(owners.values()), pack.key)
         if sheet:
             contact_sheet(owners, lambda row: pack.take(np.array([row]))[0], sheet)
     else:
@@ -52,7 +56,7 @@ def inspect_dataset(
         if sheet:
             contact_sheet(owners, lambda row: decode(source.read(row)), sheet)
         if isinstance(source, VerificationPack):
-            del facts["images_per_identity"]
+            del facts["images_per_identity"], facts["duplicates"]  # its pairs repeat photos on purpose
             return facts | {"identities": None, "pairs": len(source.same), "genuine": int(source.same.sum())}
     people = [person for person in dict.fromkeys(owners.values()) if person is not None]
     shared, checks = shared_with_lfw(people, catalog.names, catalog.in_lfw)

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from facelet.runtime.assets import EDGEFACE_XS, EDGEFACE_XXS, Asset
 from facelet.runtime.embedder import Embedder, Preprocessing
-from facelet.runtime.engines import ENGINES, Floats, open_engine
+from facelet.runtime.engines import ENGINES, Floats, external_weights, open_engine
 from facelet.runtime.errors import require
 from facelet.runtime.files import bundled, sha256
 from facelet.runtime.images import Pixels
@@ -78,7 +78,8 @@ def label_of(facts: dict[str, Any]) -> str:
 
 def file_facts(embedder: Embedder) -> dict[str, Any]:
     path, own = embedder.path, embedder.metadata
-    facts = {"name": path.stem, "format": path.suffix[1:].lower(), "sha256": sha256(path), "bytes": path.stat().st_size}
+    facts: dict[str, Any] = {"name": path.stem, "format": path.suffix[1:].lower(), "sha256": embedder.sha256}
+    facts["bytes"] = sum(file.stat().st_size for file in (path, *external_weights(path)))
     facts |= {"size": embedder.size, "embedding": embedder.dimensions}
     if own is None:
         assert embedder.preprocessing
@@ -90,20 +91,42 @@ def file_facts(embedder: Embedder) -> dict[str, Any]:
     return facts | {"training": own.source["training"], "calibration": own.source["calibration"]}
 
 
-def _file(path: Path, preprocessing: Preprocessing | None, threads: int) -> Model:
+@dataclass
+class StatedPreprocessing:
+    mean: list[float] = field(default_factory=list)
+    std: list[float] = field(default_factory=list)
+    bgr: bool = False
+    """A third party's file takes (pixel - mean) / std, with one or three values each, in RGB or BGR order."""
+
+    def preprocessing(self) -> Preprocessing | None:
+        stated = self.mean or self.std or self.bgr
+        return Preprocessing(tuple(self.mean or [0.0]), tuple(self.std or [1.0]), self.bgr) if stated else None
+
+
+def open_file(path: Path, preprocessing: Preprocessing | None, threads: int = 1) -> Embedder:
+    """The preprocessing is for a third party's file. facelet's own need none."""
     stated = preprocessing and (None if open_engine(path).metadata else preprocessing)
-    embedder = Embedder(path, threads=threads, preprocessing=stated)
+    return Embedder(path, threads=threads, preprocessing=stated)
+
+
+def is_preset(name: str) -> bool:
+    return name in PRESETS and not Path(name).exists()
+
+
+def _file(path: Path, preprocessing: Preprocessing | None, threads: int) -> Model:
+    embedder = open_file(path, preprocessing, threads)
     return Model(file_facts(embedder), embedder.engine.name, embedder.raw, embedder.timed_call(), embedder.metadata)
 
 
 def _preset(name: str, threads: int) -> Model:
     model = _file(PRESETS[name].file(), PRESETS[name].preprocessing, threads)
-    return replace(model, facts=model.facts | {"name": name})
+    return replace(model, facts=model.facts | {"name": name, "preset": True})
 
 
 def _checkpoint(source: Path, custom: str | None, threads: int) -> Model:
     import torch
 
+    from facelet.models.backbones import code_hash
     from facelet.models.inference import as_tensor, raw_embeddings
     from facelet.models.weights import find_weights, load_trained
 
@@ -117,6 +140,8 @@ def _checkpoint(source: Path, custom: str | None, threads: int) -> Model:
     }
     facts |= {"embedding": trained.config.embedding, "weights": trained.fingerprint, "parameters": trained.parameters}
     facts |= {"synthetic": bool(trained.training.get("synthetic")), "training": trained.training}
+    if custom and custom == trained.config.name:
+        facts["code"] = code_hash(custom)
     crop, usual = as_tensor(self_test_input(trained.size), trained.size), torch.get_num_threads()
 
     @torch.no_grad()
@@ -137,7 +162,7 @@ def open_models(
     """A folder stands for its exported files or, if it has none, for its weights."""
     models = []
     for name in names:
-        if name in PRESETS and not Path(name).exists():
+        if is_preset(name):
             models.append(_preset(name, threads))
         else:
             files = [_file(file, preprocessing, threads) for file in model_files(name)]

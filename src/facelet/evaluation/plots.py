@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from facelet.evaluation.camera import Camera
-from facelet.evaluation.results import Result, having
+from facelet.evaluation.results import Result, having, labelled
 from facelet.evaluation.titles import naming, suite_title
 
 _MARKERS = "os^vD<>P"
@@ -72,6 +72,7 @@ def pareto_front(points: Sequence[tuple[float, float]]) -> list[tuple[float, flo
 
 def tradeoff(results: Sequence[Result], suites: int = 3) -> Figure | None:
     """Accuracy against latency, with a panel for each suite and device."""
+    results = labelled(results)
     panels: dict[tuple[str, str, str], list[tuple[Result, float, float]]] = {}
     names = list(dict.fromkeys(name for _, name, _ in having(results, "accuracy")))[:suites]
     for result, name, suite in having(results, "accuracy"):
@@ -100,6 +101,8 @@ def tradeoff(results: Sequence[Result], suites: int = 3) -> Figure | None:
                 color=colours[result["model"]["name"]],
                 ms=7,
             )
+            if leak := result["suites"][name].get("leak"):
+                panel.annotate(leak, (latency, accuracy), (5, -10), textcoords="offset points", fontsize=7)
         panel.set(title=_text(suite_title(name)), ylabel="Accuracy, %")
         _log_axis(panel, f"ms ({where})")
     drawn = {
@@ -117,6 +120,7 @@ def tradeoff(results: Sequence[Result], suites: int = 3) -> Figure | None:
 
 
 def roc(results: Sequence[Result]) -> Figure | None:
+    results = labelled(results)
     curves, colours = _one_file_each(results, "roc"), _colours(results)
     names = list(dict.fromkeys(name for _, name, _ in curves))
     if not names:
@@ -132,6 +136,7 @@ def roc(results: Sequence[Result]) -> Figure | None:
 
 
 def pose_maps(results: Sequence[Result]) -> Figure | None:
+    results = labelled(results)
     maps = [
         (result, name, found["map"])
         for result, _, suite in _one_file_each(results, "enrolment")
@@ -154,6 +159,7 @@ def pose_maps(results: Sequence[Result]) -> Figure | None:
 
 
 def distance(results: Sequence[Result]) -> Figure | None:
+    results = labelled(results)
     curves, colours = _one_file_each(results, "cameras"), _colours(results)
     names = list(dict.fromkeys((name, camera) for _, name, suite in curves for camera in suite["cameras"]))
     if not names:

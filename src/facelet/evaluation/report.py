@@ -20,7 +20,7 @@ from facelet.evaluation.suites import Suite, open_suite
 from facelet.evaluation.table import all_tables, as_markdown
 from facelet.evaluation.titles import full_name, suite_title
 from facelet.runtime.errors import require
-from facelet.runtime.files import write_atomic
+from facelet.runtime.outputs import Outputs
 
 _PLOTS = {
     "Accuracy and latency": plots.tradeoff,
@@ -48,12 +48,15 @@ def worst_pairs(
     shown: dict[str, list[tuple[str, str]]] = {}
     for source, split in map(split_name, sources):
         suite: Suite = opened(source)
-        scored = [each for each in having(results, "worst_pairs") if each[1] == suite.name + f"@{split}" * bool(split)]
-        require(scored and suite.pairs, f"worst={source}: no result has pairs of that suite")
+        own = (suite.faces.fingerprint, suite.protocol, split)
+        scored = [
+            (result, name, found)
+            for result, name, found in having(results, "worst_pairs")
+            if (found["images_sha256"], found["protocol_sha256"], split_name(found.get("name", name))[1]) == own
+        ]
+        require(scored and suite.pairs, f"worst={source}: no result has pairs of those very images")
         assert suite.pairs
         for result, name, found in scored:
-            same = (found["images_sha256"], found["protocol_sha256"]) == (suite.faces.fingerprint, suite.protocol)
-            require(same, f"{full_name(result)} was scored on other images than those of {source}")
             for pair, cosine in found["worst_pairs"].items():
                 first, second = suite.faces.take(suite.pairs.rows[int(pair)])
                 change, content = degradation(split), io.BytesIO()
@@ -82,10 +85,22 @@ def write_report(
     against: Result | None = None,
     worst: dict[str, list[tuple[str, str]]] | None = None,
 ) -> None:
+    """`results` are `labelled`. The files of an earlier report there are replaced or removed."""
     tables = all_tables(results, full=True, against=against)
-    files = {"report.md": as_markdown(tables), "report.html": _html(tables, results, worst or {})}
+    files = {"report.md": as_markdown(tables)}
     for table in tables:
-        stem = re.sub(r"\W+", "_", table.title.lower())
-        files |= {f"{stem}.csv": as_csv(table), f"{stem}.tex": latex(table)}
-    for name, content in files.items():
-        write_atomic(out / name, content)
+        files |= {f"{_stem(table.title)}.csv": as_csv(table), f"{_stem(table.title)}.tex": latex(table)}
+    Outputs(out, _earlier_files(out)).write(files | {"report.html": _html(tables, results, worst or {})}, whole=True)
+
+
+def _stem(title: str) -> str:
+    return re.sub(r"\W+", "_", title.lower())
+
+
+def _earlier_files(out: Path) -> list[str]:
+    """An earlier page has a heading for each table that was written beside it."""
+    page = (out / "report.html").read_text("utf-8", "replace") if (out / "report.html").is_file() else ""
+    if "<title>facelet report</title>" not in page:
+        return []
+    stems = map(_stem, re.findall(r'<h2 id="part\d+">(.+?)</h2>', page))
+    return ["report.html", "report.md", *(f"{stem}.{suffix}" for stem in stems for suffix in ("csv", "tex"))]

@@ -9,6 +9,7 @@ from facelet.evaluation.camera import at_pixels, in_the_dark
 from facelet.evaluation.distance import Goal, by_distance
 from facelet.evaluation.embeddings import Embeddings
 from facelet.evaluation.identification import identification
+from facelet.evaluation.leaks import trained_on
 from facelet.evaluation.metrics import all_pairs
 from facelet.evaluation.pose import by_angle, pose_map
 from facelet.evaluation.scoring import templates, verification
@@ -74,6 +75,10 @@ def score(trial: Trial, split: str = "", goal: Goal | None = None) -> dict[str, 
         "engine": trial.embeddings.model.engine,
         "features": machine()["features"],
     }
+    if trained_on(trial.embeddings.model.facts.get("training", {}), faces):
+        facts["trained_on"] = True
+    if copies := suite.copied_pairs:
+        facts["copies"] = copies
     if change := degradation(split):
         return facts | {"simulated": True} | verification(trial, change)
     if split == "distance":

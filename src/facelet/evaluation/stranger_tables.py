@@ -26,7 +26,9 @@ def _by_model(results: Sequence[Result], part: str, key: str, digits: int = 1) -
                 row = rows.setdefault((name, group), {"Faces": suite_title(name), "Group": group})
                 if "people" in figures:
                     row["People"] = f"{figures['people']:,}"
-                row[full_name(result)] = _cell(figures, key, digits)
+                row[full_name(result)] = _cell(figures, key, digits) + (
+                    f" ({suite['leak']})" if suite.get("leak") else ""
+                )
     return rows
 
 

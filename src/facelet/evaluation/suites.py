@@ -1,23 +1,23 @@
 """Test sets: their crops, and which of them are compared."""
 
-import re
-from collections import defaultdict
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from facelet.data.bins import VerificationPack
+from facelet.data.copies import alike, thumbnails, without_copies
 from facelet.data.datasets import Dataset, cached_pack, drawn_faces, open_crops
 from facelet.data.faces import Faces
 from facelet.data.pack import Crops, Indices, Pack, is_pack
 from facelet.data.pairs import FOLDS, Pair, cfp_pairs, find_file, read_pairs
-from facelet.data.prepare import Preparation
-from facelet.data.rows import Rows, nfc
-from facelet.data.sources import Named
+from facelet.data.rows import Rows
 from facelet.data.stores import digest, is_archive, is_litter, is_photo, open_store
-from facelet.evaluation.metrics import Flags, Labels
+from facelet.evaluation.listed import TESTING, listed_faces, without_root
+from facelet.evaluation.metrics import MAX_IMAGES, Flags, Labels
 from facelet.runtime.errors import FaceletError, require
 from facelet.runtime.files import data_folder
 
@@ -37,7 +37,7 @@ NAMES = (
 POSES = ("frontal", "three-quarter", "profile")
 
 _TEMPLATE_LIST = "test_posetemp_imglist.txt"
-_TESTING = Preparation(keep_all=True)
+_SLIPS = 0.01
 _DRAWN = range(900_000, 900_150)  # people that no training set is given
 
 
@@ -71,6 +71,15 @@ class Suite:
         for index in indices:
             key = self.faces.key(index)
             yield index, store.read(key) if store and key in store.sizes else None
+
+    @cached_property
+    def copied_pairs(self) -> int:
+        """Genuine pairs that are one photo twice, where those are more than the slips that every benchmark has."""
+        if self.pairs is None:
+            return 0
+        thumbs = thumbnails(self.faces)[self.pairs.rows[self.pairs.same]]
+        copies = int(alike(thumbs[:, 0], thumbs[:, 1]).sum())
+        return copies if copies > _SLIPS * len(thumbs) else 0
 
     @property
     def protocol(self) -> str:
@@ -110,58 +119,13 @@ def _images_in(folder: Path, name: str) -> Path:
 
 
 def benchmark_crops(name: str) -> Crops:
-    return open_crops(_images_in(data_folder() / name, name), _TESTING)
-
-
-def _stem(key: str) -> list[str]:
-    plain = nfc(key).lower()
-    return (plain.rpartition(".")[0] if is_photo(plain) else plain).split("/")
-
-
-def _match(wanted: list[str], keys: list[str], origin: Path) -> dict[str, int]:
-    """The place in `keys` of each wanted photo, by the end of its path."""
-    by_name = defaultdict(list)
-    for place, parts in enumerate(map(_stem, keys)):
-        by_name[parts[-1]].append((parts, place))
-    by_ending: dict[tuple[int, str], dict[tuple[str, ...], list[int]]] = {}
-    places = {}
-    for photo in wanted:
-        ending = tuple(part for part in _stem(photo) if part not in ("", ".", ".."))
-        if (index := by_ending.get((len(ending), ending[-1]))) is None:
-            index = by_ending[len(ending), ending[-1]] = defaultdict(list)
-            for parts, place in by_name[ending[-1]]:
-                index[tuple(parts[-len(ending) :])].append(place)
-        found = index[ending]
-        require(found, f"{origin} has no readable photo {photo}")
-        if len(found) > 1:  # CPLFW and CALFW come with both aligned and original photos
-            found = [place for place in found if not re.search("aligned", keys[place], re.IGNORECASE)] or found
-            require(
-                len(found) == 1, f"{origin} has several photos that {photo} could be: choose a folder with images=PATH"
-            )
-        places[photo] = found[0]
-    return places
-
-
-def _chosen(people: dict[str, str], images: Path) -> tuple[Faces, dict[str, int]]:
-    """The photos that are the keys of `people`, and the place of each. Only those are prepared."""
-    if is_pack(images):
-        crops = open_crops(images)
-    else:
-        store = open_store(images)
-        photos = list(filter(is_photo, store.sizes))
-        crops = cached_pack(
-            Named(store, {photos[place] for place in _match(list(people), photos, images).values()}), _TESTING
-        )
-    rows = _match(list(people), [crops.key(row) for row in range(len(crops))], images)
-    used, first, places = np.unique(list(rows.values()), return_index=True, return_inverse=True)
-    names, labels = np.unique(np.array(list(people.values()))[first], return_inverse=True)
-    return Faces([crops], used, labels, names.tolist()), dict(zip(people, places.tolist(), strict=True))
+    return open_crops(_images_in(data_folder() / name, name), TESTING)
 
 
 def _pair_suite(name: str, pairs: list[Pair], images: Path) -> Suite:
     same, named = np.array([pair.same for pair in pairs], np.bool_), all(pair.people for pair in pairs)
     folds = folds_of(same, [pair.fold for pair in pairs], name)
-    faces, places = _chosen(
+    faces, places = listed_faces(
         {
             photo: person
             for pair in pairs
@@ -182,14 +146,14 @@ def _template_suite(images: Path | None) -> Suite:
     )
     if listing is None:
         raise FaceletError(f"{_TEMPLATE_LIST} is not in {folder}")
-    photos = [cells[0] for _, cells in Rows(listing.read_bytes(), listing) if is_photo(cells[0])]
+    photos = [cells[0] for _, cells in Rows.of(listing) if is_photo(cells[0])]
     people = np.array([photo.partition("/")[0] for photo in photos])
     whole = len(photos) >= 60 and len(photos) % 30 == 0 and (people.reshape(-1, 30) == people[::30, None]).all()
     require(
         whole, f"{listing} does not list thirty photos of each person. VGGFace2's own readme swaps it with the age list"
     )
     tests = [child for child in sorted(folder.glob("*test*")) if child.is_dir() or is_archive(child)]
-    faces, places = _chosen(dict(zip(photos, people.tolist(), strict=True)), images or next(iter(tests), folder))
+    faces, places = listed_faces(dict(zip(photos, people.tolist(), strict=True)), images or next(iter(tests), folder))
     return Suite(
         "vggface2_pose", faces, templates=np.array([places[photo] for photo in photos]).reshape(-1, len(POSES), 2, 5)
     )
@@ -201,7 +165,7 @@ def dev_path() -> Path:
 
 def _bin_suite(path: Path) -> Suite:
     source = VerificationPack(path)
-    crops, count = cached_pack(source, _TESTING), len(source.same)
+    crops, count = cached_pack(source, TESTING), len(source.same)
     require(len(crops) == 2 * count, f"{path} has images that cannot be read: `facelet inspect` lists them")
     rows, people = np.arange(2 * count).reshape(-1, 2), np.arange(count).repeat(2).reshape(-1, 2)
     return Suite(
@@ -225,7 +189,7 @@ def _drawn_suite() -> Suite:
 def _diverse_suite(name: str) -> Suite:
     path = data_folder() / "diverse" / ("dev-strangers.zip" if name == "strangers" else "dev-pose.zip")
     require(path.exists(), f"suite={name} needs {path}: docs/data.md says what it holds")
-    faces = Faces.of([open_crops(path, _TESTING)])
+    faces = Faces.of([open_crops(path, TESTING)])
     if name == "strangers":  # the odd-numbered half is for making choices
         even = {person for person in faces.people if person.endswith(tuple("02468"))}
         return Suite(name, faces.subset(faces.of_people(even)), groups=path.with_suffix(".csv"))
@@ -243,7 +207,7 @@ def open_suite(name: str, images: Path | None = None) -> Suite:
     if name in ("strangers", "dev_pose", "dev_profiles"):
         return _diverse_suite(name)
     if name == "pose":
-        return Suite(name, Faces.of([open_crops(images, _TESTING) if images else benchmark_crops("pointing04")]))
+        return Suite(name, Faces.of([open_crops(images, TESTING) if images else benchmark_crops("pointing04")]))
     if name in PAIR_LISTS:
         folder = data_folder() / name
         photos = images or _images_in(folder, name)
@@ -262,27 +226,17 @@ def open_suite(name: str, images: Path | None = None) -> Suite:
     if path.suffix.lower() == ".bin":
         return _bin_suite(path)
     if path.suffix.lower() in (".txt", ".csv", ".tsv"):
-        return _pair_suite(path.name, read_pairs(path), images or path.parent)
-    dataset = Dataset(path, _TESTING)
+        pairs, root = without_root(read_pairs(path))
+        return _pair_suite(path.name, pairs, images or root or path.parent)
+    dataset = Dataset(path, TESTING)
     require(not dataset.unlabelled, f"verification needs person labels, and {path} has photos with none")
-    faces = Faces.of([dataset.crops()])
-    require(len(faces.people) > 1, f"{path} needs two people or more")
-    return Suite(
-        name if name == "dev" else path.resolve().name,
-        faces,
-        photos=path if path.is_dir() or is_archive(path) else None,
-    )
-
-
-def refuse_test_data(faces: Faces) -> None:
-    """Calibrating on a benchmark would flatter the figures that are then published on it."""
-    keys = [faces.key(index) for index in faces.sample(2000)]
-    marks = {"CFP": r"(^|/)\d{3}/(frontal|profile)/\d\d\.\w+$", "Pointing'04": r"personn?e?\d{5}[+-]\d+[+-]\d+\.\w+$"}
-    shared = [name for name, mark in marks.items() if any(re.search(mark, key) for key in keys)]
-    if listing := find_file(data_folder() / "lfw", PAIR_LISTS["lfw"]):
-        photos = {_stem(photo)[-1] for pair in read_pairs(listing) for photo in pair[:2]}
-        shared += ["LFW"] * any(_stem(key)[-1] in photos for key in keys)
     require(
-        not shared,
-        f"the data holds photos of {' and '.join(shared)}, which is for reporting only: calibrate on training crops",
+        len(dataset) <= MAX_IMAGES, f"{path} has {len(dataset):,} photos, and the limit for a suite is {MAX_IMAGES:,}"
     )
+    whole = Faces.of([dataset.crops()])
+    require(len(whole.people) > 1, f"{path} needs two people or more")
+    faces = without_copies(whole)
+    if copies := len(whole) - len(faces):
+        print(f"{path}: {copies:,} copies of other photos are left out", file=sys.stderr)
+    originals = path if path.is_dir() or is_archive(path) else None
+    return Suite(name if name == "dev" else path.resolve().name, faces, photos=originals)

@@ -8,12 +8,13 @@ from scipy.stats import binomtest
 from facelet.evaluation.camera import Camera
 from facelet.evaluation.formats import Table, markdown, markdown_text
 from facelet.evaluation.pose import pitch_kept
-from facelet.evaluation.results import Result, having
+from facelet.evaluation.results import Result, having, labelled, leak_of
 from facelet.evaluation.stranger_tables import STRANGER_TABLES
-from facelet.evaluation.titles import full_name, naming, suite_title
+from facelet.evaluation.titles import full_name, naming, suite_cell, suite_title
 
 Row = dict[str, str]
 
+_BANDS = ("least", "more", "much", "most")
 _AT_THRESHOLD = "Percent, as each model's runtime decides at the false-accept rate shown."
 
 
@@ -31,6 +32,7 @@ def _headline(suite: dict[str, Any]) -> tuple[str, float]:
 
 def accuracy_table(results: Sequence[Result]) -> Table:
     """A row for each file. Each set of test images and each device has a column of its own."""
+    results = labelled(results)
     suites = list(having(results, "eer"))
     rows = {id(result): naming(result["model"]) for result in results}
     for result in results:
@@ -40,10 +42,9 @@ def accuracy_table(results: Sequence[Result]) -> Table:
             for title, (key, unit) in sizes.items()
         }
     for result, name, suite in suites:
-        versions = {(other["images_sha256"], other["protocol_sha256"]) for _, each, other in suites if each == name}
-        mark = f" (data {suite['images_sha256'][:4]}{suite['protocol_sha256'][:4]})" * (len(versions) > 1)
         kind, value = _headline(suite)
-        rows[id(result)][suite_title(name) + kind + mark] = _number(value, 2)
+        mark = f" ({suite['leak']})" if suite["leak"] else ""
+        rows[id(result)][suite_title(name) + kind] = _number(value, 2) + mark
     scored = list(dict.fromkeys(key for row in rows.values() for key in row))
     timed = [
         dict.fromkeys(scored, "")
@@ -55,7 +56,7 @@ def accuracy_table(results: Sequence[Result]) -> Table:
 
 
 def _about(result: Result, name: str, suite: dict[str, Any]) -> Row:
-    return naming(result["model"]) | {"Suite": suite_title(name), "FAR": f"{suite['threshold']['far']:.0e}"}
+    return naming(result["model"]) | {"Suite": suite_cell(name, suite), "FAR": f"{suite['threshold']['far']:.0e}"}
 
 
 def rates_table(results: Sequence[Result]) -> Table:
@@ -65,7 +66,7 @@ def rates_table(results: Sequence[Result]) -> Table:
     rows = [
         naming(result["model"])
         | {
-            "Suite": suite_title(name),
+            "Suite": suite_cell(name, suite),
             "Accuracy": span(suite["accuracy"], suite["accuracy_interval"]) if "accuracy" in suite else "",
         }
         | {"EER": _number(suite["eer"], 2), "No face found": str(suite["undetected"])}
@@ -108,9 +109,9 @@ def angle_table(results: Sequence[Result]) -> Table:
     rows = [
         _about(result, name, suite)
         | {
-            f"{axis.title()} {band}": _number(found["tar"])
+            f"{axis.title()}, {word}": _number(found["tar"])
             for axis in ("yaw", "pitch")
-            for band, found in suite[axis].items()
+            for word, found in zip(_BANDS, suite[axis].values(), strict=False)
         }
         for result, name, suite in having(results, "angles")
     ]
@@ -121,7 +122,7 @@ def angle_table(results: Sequence[Result]) -> Table:
     return Table.of(
         "TAR by angle",
         rows,
-        f"{_AT_THRESHOLD} Bands in degrees are estimated from landmarks, which understates them.",
+        f"{_AT_THRESHOLD} Angles are ranked by landmarks, which cannot give degrees.",
     )
 
 
@@ -165,12 +166,12 @@ def _groups(found: Any, where: str = "") -> Iterator[tuple[str, str, dict[str, A
 def groups_table(results: Sequence[Result]) -> Table:
     def text(value: Any) -> str:
         if isinstance(value, dict):
-            return ", ".join(f"{band}: {text(each['tar'])}" for band, each in value.items())
+            return ", ".join(f"{word}: {text(each['tar'])}" for word, each in zip(_BANDS, value.values(), strict=False))
         return ", ".join(map(text, value)) if isinstance(value, list) else _number(value, 2 * isinstance(value, float))
 
     rows = [
         _about(result, name, suite)
-        | {"Suite": f"{name} {where}".strip(), "Group": group}
+        | {"Suite": f"{suite_cell(name, suite)} {where}".strip(), "Group": group}
         | {key.replace("_", " "): text(value) for key, value in figures.items()}
         for result in results
         for name, suite in result["suites"].items()
@@ -198,7 +199,7 @@ def differences_table(results: Sequence[Result], against: Result | None = None) 
         other, theirs = max(same, key=lambda each: (each[0] is against, each[1]["accuracy"]))
         if other is not result and against in (None, other):
             ours, only_theirs, p = paired_test(suite, theirs)
-            row = naming(result["model"]) | {"Suite": suite_title(name), "Against": full_name(other)}
+            row = naming(result["model"]) | {"Suite": suite_cell(name, suite), "Against": full_name(other)}
             row |= {
                 "Points": _number(suite["accuracy"] - theirs["accuracy"], 2),
                 "Only it wrong": str(ours),
@@ -210,14 +211,14 @@ def differences_table(results: Sequence[Result], against: Result | None = None) 
     )
 
 
-def target_row(model: dict[str, Any], report: dict[str, Any]) -> Row:
+def target_row(model: dict[str, Any], report: dict[str, Any], label: str) -> Row:
     latency, agreement, delegation = (report.get(key, {}) for key in ("latency", "agreement", "delegation"))
     time = ", ".join(
         f"{latency[f'{kind}_ms']:.2f} {kind}" for kind in ("median", "p95", "mean") if f"{kind}_ms" in latency
     )
     share = f"{delegation['delegated']} of {delegation['ops']}" if "ops" in delegation else delegation.get("share", "")
     row = naming(model) | {
-        "Target": f"{report['target']}: {report['device']} ({report['kind']})",
+        "Target": f"{label} ({report['kind']})",
         "Cosine to host": "identical" if agreement.get("identical") else _number(agreement.get("mean_cosine"), 4),
         "ms": f"{report['estimated_ms']:.1f} estimated, {report['cycles'] / 1e6:.2f}M cycles"
         if "cycles" in report
@@ -228,14 +229,16 @@ def target_row(model: dict[str, Any], report: dict[str, Any]) -> Row:
         "Ops on fast kernels": share + (f", in {delegation['parts']} parts" if delegation.get("parts", 1) > 1 else ""),
     }
     return row | {
-        suite_title(name): _number(_headline(suite)[1], 2) for name, suite in report.get("suites", {}).items()
+        suite_cell(name, {"leak": leak_of(model, name, suite)}): _number(_headline(suite)[1], 2)
+        for name, suite in report.get("suites", {}).items()
     }
 
 
 def targets_table(results: Sequence[Result]) -> Table:
-    return Table.of(
-        "Targets", [target_row(result["model"], report) for result in results for report in result["targets"].values()]
-    )
+    rows = [
+        target_row(result["model"], report, label) for result in results for label, report in result["targets"].items()
+    ]
+    return Table.of("Targets", rows)
 
 
 def sources_table(results: Sequence[Result]) -> Table:
@@ -250,12 +253,15 @@ def sources_table(results: Sequence[Result]) -> Table:
         )
         row = naming(result["model"]) | {"Model SHA-256": result["model"]["sha256"][:12]}
         row["LFW overlap checked by"] = overlap if isinstance(overlap, str) else " and ".join(overlap)
+        if leak := leak_of(result["model"], "lfw", {}):
+            row["LFW overlap checked by"] += f" ({leak})"
         data = {name.partition("@")[0]: suite for name, suite in result["suites"].items()}
         rows.append(row | {f"{suite_title(name)} images": suite["images_sha256"][:8] for name, suite in data.items()})
     return Table.of("Sources", rows, "The result files have the whole hashes, and those of the pair lists.")
 
 
 def all_tables(results: Sequence[Result], *, full: bool = False, against: Result | None = None) -> list[Table]:
+    results = labelled(results)
     tables = [
         make(results)
         for make in (

@@ -17,11 +17,11 @@ _FORMATS = {"tflite": "TFLite", "onnx": "ONNX", "pytorch": "PyTorch", "numpy": "
 
 
 def suite_title(name: str) -> str:
-    found = re.fullmatch(r"(.*?)(?:@(\w+))?(\+mirror)?", name, re.DOTALL)
+    found = re.fullmatch(r"(.*?)(?:@(\w+))?(\+mirror)?( \(data \w+\))?", name, re.DOTALL)
     assert found
-    base, split, mirror = found.groups("")
+    base, split, mirror, version = found.groups("")
     detail = f" at {split} px" if split.isdigit() else " in the dark (simulated)" if split == "dark" else ""
-    return _TITLES.get(base, base) + detail + " with mirror" * bool(mirror)
+    return _TITLES.get(base, base) + detail + " with mirror" * bool(mirror) + version
 
 
 def naming(model: dict[str, Any]) -> dict[str, str]:
@@ -31,6 +31,11 @@ def naming(model: dict[str, Any]) -> dict[str, str]:
         "Model": model["name"] + mark,
         "File": f"{model['precision']} {_FORMATS.get(model['format'], model['format'])}",
     }
+
+
+def suite_cell(name: str, figures: dict[str, Any]) -> str:
+    """The suite's title in a row of one model's figures, with what flatters them."""
+    return suite_title(name) + (f" ({figures['leak']})" if figures.get("leak") else "")
 
 
 def full_name(result: Result) -> str:

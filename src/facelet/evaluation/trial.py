@@ -44,7 +44,7 @@ def read_groups(path: Path) -> Groups:
 
     Under a header such as `person,age,gender`, each further column groups the people in a way of its own.
     """
-    rows = Rows(path.read_bytes(), path)
+    rows = Rows.of(path)
     table = [(line, cells) for line, cells in rows if len(cells) > 1]
     require(table, f"{path} needs two columns: person and group")
     header = [cell.lower() for cell in table[0][1]]

@@ -106,11 +106,15 @@ def _array(values: Iterable[int]) -> str:
     return textwrap.indent(",\n".join(",".join(numbers[i : i + 28]) for i in range(0, len(numbers), 28)), "  ")
 
 
+def c_name(name: str) -> str:
+    return re.sub(r"^(?=[\d_])", "model_", re.sub(r"[^A-Za-z0-9]", "_", name)).lower()
+
+
 def write_c(path: Path) -> dict[str, str]:
     """The header and the source, by file name."""
     embedder, content = Embedder(path), path.read_bytes()
     assert embedder.metadata and isinstance(embedder.engine, TfliteEngine)
-    name = re.sub(r"^(?=[\d_])", "model_", re.sub(r"[^A-Za-z0-9]", "_", embedder.metadata.name)).lower()
+    name = c_name(embedder.metadata.name)
     scale, zero = embedder.engine.output["quantization"]
     fields = {
         "name": name,

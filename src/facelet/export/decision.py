@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from facelet.data.faces import Faces
+from facelet.evaluation.leaks import refuse_test_data
 from facelet.evaluation.metrics import Labels, Scores, all_pairs
 from facelet.evaluation.thresholds import ENOUGH_PEOPLE, fit_thresholds, shifted_thresholds
 from facelet.export.crowding import MIN_COHORT, USUAL_COHORT, embed_cohort, learn_crowding
@@ -36,6 +37,12 @@ class Evidence:
     """A file with thresholds, of the same weights or of those that these were fine-tuned from."""
     cohort: int | None = None
     """How many of `others` to learn crowding from. By default none, if `parent` knows its own."""
+    shared: float = 0.0
+    """The estimated share of the held-out people who were trained on all the same, under other names."""
+
+    def __post_init__(self) -> None:
+        for faces in filter(None, (self.held_out, self.others)):
+            refuse_test_data(faces)
 
     @property
     def people(self) -> int:
@@ -77,6 +84,7 @@ class Evidence:
         if self.held_out:
             faces = self.held_out
             described["held_out"] = {"images": len(faces), "people": self.people, "sha256": faces.fingerprint}
+            described["held_out"] |= {"trained_on": self.shared} if self.shared else {}
         if self.others and self._cohort_size:
             described["cohort"] = {"images": self._cohort_size, "sha256": self.others.fingerprint}
         if self.parent and self.parent.metadata and (self._inherited or self.basis == "parent"):

@@ -1,5 +1,6 @@
 """The files of one export, in a scratch folder until all of them have been judged."""
 
+import contextlib
 import json
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -8,14 +9,16 @@ from typing import Any
 import torch
 
 from facelet.export import onnx_writer, tflite_writer
-from facelet.export.c_writer import write_c
+from facelet.export.c_writer import c_name, write_c
 from facelet.export.decision import Decision, Evidence, fit_decision
 from facelet.export.graph import Graph
 from facelet.export.integers import Integers
+from facelet.export.stored import CALIBRATION
 from facelet.runtime.embedder import Embedder
 from facelet.runtime.engines import ENGINES, Floats
-from facelet.runtime.files import write_atomic
+from facelet.runtime.errors import FaceletError
 from facelet.runtime.metadata import Metadata, self_test_input
+from facelet.runtime.outputs import Outputs
 from facelet.runtime.probe import latencies, machine
 
 FORMAT = 1
@@ -116,10 +119,40 @@ def finish(files: list[ModelFile], findings: dict[str, Any], facts: dict[str, An
     return contents | {REPORT: json.dumps(report, indent=1).encode()}
 
 
-def store(out: Path, contents: dict[str, bytes]) -> dict[str, Any]:
+def export_outputs(out: Path, name: str) -> Outputs:
+    """Earlier files there are this model's if the folder's reports say so. Raises if any is in the way."""
+    ours: set[str] = set()
+    for report in (REPORT, FAILED):
+        described = _read_report(out / report)
+        if described.get("name") == name and "calibration" in described:
+            ours |= {report} if report == FAILED else {report, CALIBRATION, *described["files"], *_c_files(name)}
+    outputs = Outputs(out, ours)
+    models = [f"{name}.{precision}.{kind}" for precision in ("float", "int8") for kind in WRITERS]
+    outputs.check([REPORT, FAILED, CALIBRATION, *models, *_c_files(name)])
+    return outputs
+
+
+def exported_weights(out: Path) -> str | None:
+    """The hash of the weights whose files are in a folder."""
+    names = _read_report(out / REPORT).get("files", ())
+    with contextlib.suppress(FaceletError):
+        return next((Embedder(out / name).space for name in names if (out / name).exists()), None)
+    return None
+
+
+def _c_files(name: str) -> list[str]:
+    return [f"c/{c_name(name)}.{suffix}" for suffix in "ch"]
+
+
+def _read_report(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def store(outputs: Outputs, contents: dict[str, bytes]) -> dict[str, Any]:
     """Gives the report."""
-    for name, content in contents.items():
-        write_atomic(out / name, content)
-    (out / FAILED).unlink(missing_ok=True)
+    outputs.write(contents, whole=True)
     report: dict[str, Any] = json.loads(contents[REPORT])
     return report

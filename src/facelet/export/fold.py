@@ -14,9 +14,10 @@ from facelet.export.graph import INPUT, Graph, Op
 from facelet.runtime.errors import FaceletError, first_line, require
 
 SUPPORTED = (
-    "Conv2d (dense or depthwise), Linear, BatchNorm, ReLU, ReLU6, PReLU, sums, zero padding, "
+    "the modules Conv2d (dense or depthwise), Linear, BatchNorm and PReLU, and ReLU, ReLU6, sums, zero padding, "
     "global average pooling, flatten, dropout, and arithmetic with constants"
 )
+_AS_MODULES = {"batch_norm": "nn.BatchNorm2d", "conv2d": "nn.Conv2d", "linear": "nn.Linear", "prelu": "nn.PReLU"}
 _RELUS = {nn.ReLU: "relu", nn.ReLU6: "relu6", F.relu: "relu", torch.relu: "relu", "relu": "relu", F.relu6: "relu6"}
 _ARITHMETIC = {
     name: function
@@ -87,7 +88,9 @@ class _Reader:
         tensors = [arg for arg in args if isinstance(arg, _Value)]
         name = str(node.target) if module else node.name
         label = f"{getattr(kind, '__name__', kind)} at {name}"
-        unsupported = FaceletError(f"{label} cannot be exported. Supported: {SUPPORTED}")
+        advice = _AS_MODULES.get(getattr(kind, "__name__", ""))
+        reason = f" as a function: call an {advice}" if advice else f". Supported: {SUPPORTED}"
+        unsupported = FaceletError(f"{label} cannot be exported{reason}")
         if not tensors:
             raise unsupported
         x, shape = tensors[0], cast(tuple[int, int, int], (*node.meta["tensor_meta"].shape[1:], 1, 1)[:3])

@@ -11,6 +11,8 @@ from facelet.runtime.errors import require
 
 FLOAT_COSINE = 0.9999
 SIMULATED_COSINE = 0.98
+CHANCE_EER = 0.4
+_COLLAPSED = 0.98  # the mean cosine between faces
 _JUDGED_FARS = (1e-4, 1e-3)
 
 
@@ -59,6 +61,15 @@ class Judge:
                 }
                 return found | {"tar": {"far": far} | {name: round(value, 2) for name, value in figures.items()}}
         return found
+
+
+def chance_fault(judge: Judge) -> str | None:
+    """Whether the float model is worth no threshold at all."""
+    if judge.scores and len(judge.scores.genuine) and (error := judge.scores.equal_error()) > CHANCE_EER:
+        return f"hardly tells the held-out people apart (EER {error:.0%}, where chance is 50%)"
+    if np.linalg.norm(judge.reference.mean(0)) ** 2 > _COLLAPSED:
+        return "gives nearly the same embedding for every face"
+    return None
 
 
 def float_fault(found: dict[str, Any]) -> str | None:

@@ -12,6 +12,7 @@ import numpy as np
 from facelet import __version__
 from facelet.data.faces import Faces
 from facelet.data.synthetic import draw_face
+from facelet.evaluation.leaks import refuse_test_data
 from facelet.export.decision import Evidence
 from facelet.export.files import (
     FAILED,
@@ -19,6 +20,7 @@ from facelet.export.files import (
     WRITERS,
     ModelFile,
     describe_export,
+    export_outputs,
     finish,
     fit_findings,
     store,
@@ -26,7 +28,7 @@ from facelet.export.files import (
 )
 from facelet.export.finetune import finetune
 from facelet.export.fold import fold
-from facelet.export.gate import Budget, Judge, float_fault, int8_fault, simulation_fault
+from facelet.export.gate import Budget, Judge, chance_fault, float_fault, int8_fault, simulation_fault
 from facelet.export.graph import Graph
 from facelet.export.quantize import Quantized, damage, dead_channels, quantize, simulated
 from facelet.export.stored import CALIBRATION, dump_calibration, load_calibration
@@ -34,12 +36,13 @@ from facelet.models.inference import raw_embeddings
 from facelet.models.weights import Trained
 from facelet.runtime.embedder import unit
 from facelet.runtime.errors import FaceletError, require
-from facelet.runtime.files import write_atomic
 from facelet.runtime.images import Pixels
 from facelet.runtime.metadata import Metadata
+from facelet.runtime.outputs import Outputs
 
 MIN_CROPS = 16
 _PROBES = 64
+_AMPLE_CROPS, _AMPLE_STEPS = 4096, 400
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ class Calibration:
             f"calibration needs at least {MIN_CROPS} crops, and the data has {len(self.faces)}",
         )
         require(self.finetune >= 0, f"finetune must not be negative, not {self.finetune}")
+        refuse_test_data(self.faces)
 
     def quantize(self, graph: Graph) -> Quantized:
         # Shuffled, so that no batch is of one person.
@@ -98,12 +102,16 @@ def export(
     `calibration` is data, or the `calibration.npz` of an earlier export of the same weights.
     """
     budget = budget or Budget()
+    outputs = export_outputs(out, trained.name)
     graph = fold(trained.backbone, trained.size)
     require(
         all(op.weight.isfinite().all() and op.bias.isfinite().all() for op in graph.ops), "the weights are not finite"
     )
     crops, labels = _judging_crops(calibration, graph.size)
     judge = Judge(unit(raw_embeddings(trained.backbone.eval(), trained.size, crops)), labels)
+    if isinstance(calibration, Calibration):
+        fault = chance_fault(judge)
+        require(not fault, f"{trained.name} {fault}. No model was written: train for longer, or check the labels")
     if isinstance(calibration, Path):
         quantized, findings = load_calibration(calibration, graph, trained.fingerprint)
     else:
@@ -135,13 +143,13 @@ def export(
             if integers and (fault or rank):
                 file.figures["layers"] = dict(damage(quantized.graph, integers, crops[:32]))
             if fault:
-                _refuse(out, file, fault)
+                _refuse(outputs, file, fault, _advice(calibration, crops))
             files.append(file)
         if isinstance(calibration, Calibration):
             findings = fit_findings(files, findings["calibration"], calibration.evidence)
         facts = {"measured_now": isinstance(calibration, Calibration), "dead_channels": dead_channels(graph)}
         contents = finish(files, findings, facts)
-    return store(out, contents | {CALIBRATION: dump_calibration(quantized, trained.fingerprint, findings)})
+    return store(outputs, contents | {CALIBRATION: dump_calibration(quantized, trained.fingerprint, findings)})
 
 
 def _judging_crops(calibration: Calibration | Path, size: int) -> tuple[Pixels, np.ndarray | None]:
@@ -152,12 +160,30 @@ def _judging_crops(calibration: Calibration | Path, size: int) -> tuple[Pixels, 
     return held_out.take(np.arange(len(held_out)), size), held_out.labels
 
 
-def _refuse(out: Path, file: ModelFile, fault: str) -> NoReturn:
+def _colourfulness(crops: Pixels) -> float:
+    return float(np.ptp(crops[:64], axis=-1).mean())
+
+
+def _advice(calibration: Calibration | Path, judged: Pixels) -> str:
+    """What is most likely to help int8 past the gate, of the things that have not been tried."""
+    if isinstance(calibration, Path):
+        return "Give data= to calibrate again"
+    faces = calibration.faces
+    if _colourfulness(faces.take(faces.sample(64))) < 0.25 * _colourfulness(judged):
+        return "The calibration photos are grey and the held-out ones are not: give data= some in colour"
+    if len(faces) < min(calibration.crops, Calibration.crops):
+        return f"There are only {len(faces):,} photos to calibrate on: give data= more, which need no labels"
+    untried = [f"crops={_AMPLE_CROPS}"] if calibration.crops < min(_AMPLE_CROPS, len(faces)) else []
+    untried += [f"finetune={_AMPLE_STEPS}"] if calibration.finetune < _AMPLE_STEPS else []
+    return f"Try {' '.join(untried)}" if untried else "Try a longer training, or photos more like the held-out ones"
+
+
+def _refuse(outputs: Outputs, file: ModelFile, fault: str, advice: str) -> NoReturn:
     report = describe_export(file.metadata, file.metadata.source["calibration"])
     report |= {"failed": file.path.name, "fault": fault, "found": file.figures}
-    write_atomic(out / FAILED, json.dumps(report, indent=1))
+    outputs.write({FAILED: json.dumps(report, indent=1)})
     message = f"{file.path.name}: {fault}. No model was written"
     if layers := file.figures.get("layers"):
         worst = ", ".join(f"{name} ({cost:.1e})" for name, cost in list(layers.items())[:3])
-        message += f". Most damage: {worst}. Try crops=4096 finetune=400, or a longer training"
-    raise FaceletError(f"{message} (see {out / FAILED})")
+        message += f". Most damage: {worst}. {advice}"
+    raise FaceletError(f"{message} (see {outputs.folder / FAILED})")

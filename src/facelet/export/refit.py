@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from facelet.export.decision import Evidence
-from facelet.export.files import REPORT, WRITERS, ModelFile, finish, fit_findings, store, write_file
+from facelet.export.files import REPORT, WRITERS, ModelFile, export_outputs, finish, fit_findings, store, write_file
 from facelet.export.fold import fold
 from facelet.export.gate import Judge
 from facelet.export.stored import CALIBRATION, with_findings
@@ -22,6 +22,7 @@ def refit(paths: list[Path], out: Path, evidence: Evidence, trained: Trained | N
     with tempfile.TemporaryDirectory() as scratch:
         files = [ModelFile.at(Path(scratch, path.name), path.read_bytes()) for path in paths]
         metadata = files[0].metadata
+        outputs = export_outputs(out, metadata.name)
         weights = {file.metadata.weights for file in files} | ({trained.fingerprint} if trained else set())
         require(len(weights) == 1, f"{folder} holds files of several models: give each a folder of its own")
         if trained and all(file.is_int8 for file in files):
@@ -35,7 +36,7 @@ def refit(paths: list[Path], out: Path, evidence: Evidence, trained: Trained | N
         contents = finish(files, findings, {"measured_now": True} | _unchanged_facts(folder))
     if (folder / CALIBRATION).exists():
         contents[CALIBRATION] = with_findings(folder / CALIBRATION, lambda old: _merged(old, findings))
-    return store(out, contents)
+    return store(outputs, contents)
 
 
 def _measure(files: list[ModelFile], evidence: Evidence) -> None:

@@ -1,14 +1,18 @@
 """Networks from raw NCHW pixels (0 to 255) to an embedding."""
 
+import importlib
+import inspect
 import math
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from torch import nn
 
 from facelet.models.blocks import ACTIVATIONS, Conv, Residual, Stem, bottleneck, global_depthwise, round_channels
 from facelet.runtime.errors import FaceletError, first_line, require
+from facelet.runtime.files import sha256
 
 SIZES = (56, 112)
 
@@ -133,6 +137,11 @@ BACKBONES: dict[str, Callable[[BackboneConfig, int], nn.Module]] = {
     "mobilefacenet": mobilefacenet,
     "mobilenetv2": mobilenetv2,
 }
+
+
+def code_hash(name: str) -> str:
+    """Of the source file of a backbone of your own, which has been imported."""
+    return sha256(Path(inspect.getfile(importlib.import_module(name.partition(":")[0]))))
 
 
 def build_backbone(config: BackboneConfig, size: int) -> nn.Module:

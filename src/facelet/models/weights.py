@@ -90,14 +90,25 @@ def find_weights(source: StrPath) -> Path:
     return next(file for file in files if file.exists())
 
 
-def load_trained(source: StrPath, *, custom: str | None = None) -> Trained:
-    """A backbone of your own is imported only when the caller names it as `custom`, never on a file's word."""
+def _check_layers(backbone: nn.Module, state: dict[str, Tensor], fault: str) -> None:
+    built, stored = ({name: tuple(each[name].shape) for name in each} for each in (backbone.state_dict(), state))
+    for name in built | stored:
+        shapes = f"{stored.get(name, 'absent')} in the file, and {built.get(name, 'absent')} in the code"
+        require(built.get(name) == stored.get(name), f"{fault}: {name} is {shapes}")
+
+
+def load_trained(source: StrPath, *, custom: str | None = None, key: str = "backbone") -> Trained:
+    """A backbone of your own is imported only when the caller names it as `custom`, never on a file's word.
+
+    `key` is the caller's setting for that.
+    """
     path = find_weights(source)
     if path.suffix.lower() == ".safetensors":
         state, metadata = read_safetensors(path)
         require(KEY in metadata, f"{path} was not written by facelet")
         stored = metadata[KEY]
     else:
+        require(path.suffix.lower() not in (".onnx", ".tflite"), f"{path} is an exported file, not weights")
         lead = read_checkpoint(path)["models"][0]
         state, stored = lead["weights"], lead["description"]
     try:
@@ -106,9 +117,10 @@ def load_trained(source: StrPath, *, custom: str | None = None) -> Trained:
         config = BackboneConfig(**description["backbone"])
         require(
             config.name in BACKBONES or config.name == custom,
-            f"{path} needs the code in {config.name}: if you trust that, name it with backbone={config.name}",
+            f"{path} needs the code in {config.name}: if you trust that, name it with {key}={config.name}",
         )
         backbone = build_backbone(config, description["size"])
+        _check_layers(backbone, state, f"{path} does not fit the layers that {config.name} builds now")
         backbone.load_state_dict(state)
         return Trained(description["name"], config, description["size"], backbone.eval(), description["training"])
     except (KeyError, TypeError, RuntimeError, json.JSONDecodeError) as error:

@@ -44,8 +44,8 @@ def train(
 
 def _for_each(runs: list[Path], work: Callable[[Path, "Data"], object]) -> None:
     """With the zoo's data. One refused run does not hold up the others."""
-    from facelet.commands.train import compose
     from facelet.data.datasets import Listing
+    from facelet.training.compose import compose
 
     data, refused = Listing(compose(f"data={ZOO_DATA}").data).load(), []
     for run in runs:

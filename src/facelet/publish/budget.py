@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from facelet.commands.train import compose
 from facelet.models.weights import WEIGHTS
 from facelet.runtime.errors import require
+from facelet.training.compose import compose
 from facelet.training.config import TrainConfig
 from facelet.training.hardware import choose_hardware
 

@@ -11,10 +11,11 @@ from typing import Any
 from jinja2 import StrictUndefined, Template
 
 from facelet.evaluation.formats import Table, markdown
+from facelet.evaluation.leaks import stages
 from facelet.evaluation.models import label_of
 from facelet.evaluation.plots import tradeoff
 from facelet.evaluation.report import png, write_report
-from facelet.evaluation.results import Result, read_results
+from facelet.evaluation.results import Result, labelled, read_results
 from facelet.evaluation.stranger_tables import STRANGER_TABLES, cost_table, named_table
 from facelet.evaluation.table import accuracy_table, as_markdown, distance_table, pose_table, targets_table
 from facelet.runtime.embedder import Embedder
@@ -32,11 +33,6 @@ def _held_out_table(report: dict[str, Any]) -> str:
     return markdown(
         Table("", ["File", "Cosine to float", "TAR at FAR 1e-4", "Points lost to int8 (95%)", "Plain threshold"], rows)
     )
-
-
-def _stages(training: dict[str, Any]) -> list[dict[str, Any]]:
-    """The runs that led to a model, from the first."""
-    return [*_stages(training["init"]), training] if "init" in training else [training]
 
 
 def _peers(results: list[Result]) -> list[Result]:
@@ -58,7 +54,7 @@ def _card(folder: Path, results: list[Result]) -> str:
     )
     return template.render(
         vars(metadata) | metadata.source | {"backbone": metadata.source["backbone"]["name"]},
-        stages=_stages(metadata.source["training"]),
+        stages=stages(metadata.source["training"]),
         accuracy=markdown(accuracy_table(own)),
         strangers=as_markdown([make(_beside_peers(results, [metadata.name])) for make in STRANGER_TABLES]).strip(),
         held_out=_held_out_table(json.loads((folder / "export.json").read_bytes())),
@@ -78,7 +74,7 @@ def _headline(results: list[Result]) -> str:
 
 
 def render_pages(root: Path) -> dict[Path, str]:
-    results = read_results(root / "eval" / "results")
+    results = labelled(read_results(root / "eval" / "results"))
     pages = {
         folder / "README.md": _card(folder, results) for folder in sorted((root / "zoo").iterdir()) if folder.is_dir()
     }
@@ -95,7 +91,7 @@ def render_pages(root: Path) -> dict[Path, str]:
 
 def write_pictures(root: Path) -> None:
     """The README's plot, and the full report, which holds no photo."""
-    results = read_results(root / "eval" / "results")
+    results = labelled(read_results(root / "eval" / "results"))
     figure = tradeoff(
         [result for result in results if result["model"]["precision"] == "int8" or "weights" not in result["model"]]
     )

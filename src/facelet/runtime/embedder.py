@@ -4,11 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from facelet.runtime.engines import Floats, open_engine
+from facelet.runtime.engines import Floats, external_weights, open_engine
 from facelet.runtime.errors import require
 from facelet.runtime.files import StrPath, bundled, sha256
 from facelet.runtime.images import CROP, Pixels, shrink
@@ -28,6 +29,13 @@ class Preprocessing:
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
     bgr: bool = False
+
+    def __post_init__(self) -> None:
+        require({len(self.mean), len(self.std)} <= {1, 3}, "mean and std need one or three values")
+        require(
+            all(self.std) and np.isfinite([*self.mean, *self.std]).all(),
+            "mean and std must be finite, and std not zero",
+        )
 
     def __call__(self, crops: Pixels) -> Floats:
         pixels = (crops[..., ::-1] if self.bgr else crops).astype(np.float32)
@@ -72,7 +80,12 @@ class Embedder:
     @cached_property
     def space(self) -> str:
         """Embeddings can be compared only if this is equal. All files of one checkpoint share it."""
-        return self.metadata.weights if self.metadata else sha256(self.path)
+        return self.metadata.weights if self.metadata else self.sha256
+
+    @cached_property
+    def sha256(self) -> str:
+        """Of the file, and of any that hold its weights."""
+        return sha256(self.path, *external_weights(self.path))
 
     @cached_property
     def matcher(self) -> Matcher:
@@ -104,14 +117,15 @@ class Embedder:
 
     def timed_call(self) -> Callable[[], Floats]:
         """The engine's own work for one crop, which is what latency figures time."""
-        crop = self_test_input(self.size)
-        return partial(
-            self.engine.invoke, self.engine.prepare(self.preprocessing(crop) if self.preprocessing else crop)
-        )
+        return partial(self.engine.invoke, self.input_tensor(self_test_input(self.size)))
+
+    def input_tensor(self, crops: Pixels) -> NDArray[Any]:
+        """What the engine is given for these crops."""
+        crops = shrink(crops, self.size)
+        return self.engine.prepare(self.preprocessing(crops) if self.preprocessing else crops)
 
     def _run(self, crops: Pixels) -> Floats:
-        crops = shrink(crops, self.size)
-        return self.engine.invoke(self.engine.prepare(self.preprocessing(crops) if self.preprocessing else crops))
+        return self.engine.invoke(self.input_tensor(crops))
 
     def _check_self_test(self, metadata: Metadata, output: Floats) -> None:
         expected = metadata.self_test

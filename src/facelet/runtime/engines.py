@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import sys
 import tempfile
 from abc import ABC, abstractmethod
@@ -20,6 +21,7 @@ from facelet.runtime.metadata import KEY
 Floats = NDArray[np.float32]
 
 MAX_MODEL_BYTES = 2**31 - 1  # what a flatbuffer or protobuf can hold
+MAX_THREADS = 256
 _ONNX_PLUMBING = ("QuantizeLinear", "DequantizeLinear", "Transpose", "Flatten", "ReorderInput", "ReorderOutput")
 
 
@@ -46,12 +48,14 @@ class Engine(ABC):
         """How many `ops` there are, how many are `delegated` to fast kernels, and the kinds that are `left`."""
 
 
-def _session(content: bytes, **settings: object) -> Any:
+def _session(content: bytes, folder: Path | None, **settings: object) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     for name, value in (settings | {"log_severity_level": 4}).items():  # failures reach the caller as exceptions
         setattr(options, name, value)
+    if folder:
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
     return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 
@@ -69,9 +73,10 @@ def _quiet() -> Iterator[None]:
 
 
 class OnnxEngine(Engine):
-    def __init__(self, content: bytes, threads: int) -> None:
-        self._content = content
-        self.session = _session(content, intra_op_num_threads=threads)
+    def __init__(self, content: bytes, threads: int, folder: Path | None = None) -> None:
+        """`folder` holds the model's external weights."""
+        self._content, self._folder = content, folder
+        self.session = _session(content, folder, intra_op_num_threads=threads)
         self.name = f"ONNX Runtime {sys.modules['onnxruntime'].__version__}"
         self.metadata = self.session.get_modelmeta().custom_metadata_map.get(KEY)
         tensor = self.session.get_inputs()[0]
@@ -93,7 +98,9 @@ class OnnxEngine(Engine):
     def delegation(self) -> dict[str, Any]:
         """From a profile of one run. In an int8 file, the fast kernels are the integer ones."""
         with tempfile.TemporaryDirectory() as scratch:
-            session = _session(self._content, enable_profiling=True, profile_file_prefix=str(Path(scratch, "profile")))
+            session = _session(
+                self._content, self._folder, enable_profiling=True, profile_file_prefix=str(Path(scratch, "profile"))
+            )
             session.run(None, {self._input: self.prepare(np.zeros((1, self.size, self.size, 3), np.uint8))})
             events = json.loads(Path(session.end_profiling()).read_bytes())
         kernels = [event["args"]["op_name"] for event in events if event["name"].endswith("_kernel_time")]
@@ -174,13 +181,29 @@ def _input_layout(shape: list[Any]) -> tuple[int, bool]:
 ENGINES: dict[str, type[OnnxEngine | TfliteEngine]] = {".onnx": OnnxEngine, ".tflite": TfliteEngine}
 
 
+def external_weights(path: Path) -> list[Path]:
+    """The files in which an ONNX model keeps its weights. It may name none outside its own folder."""
+    if path.suffix.lower() != ".onnx":
+        return []
+    content = path.read_bytes()
+    entries = re.finditer(rb"\x0a\x08location\x12(.)", content, re.DOTALL)  # a protobuf pair of key and value
+    names = {os.fsdecode(content[entry.end() : entry.end() + entry[1][0]]) for entry in entries}
+    files = [path.parent / name for name in sorted(names)]
+    for file in files:
+        inside = Path(os.path.abspath(path)).parent in Path(os.path.abspath(file)).parents
+        require(inside and os.path.isfile(file), f"{path} keeps weights in {file.name!r}, which is not beside it")
+    return files
+
+
 def open_engine(path: Path, threads: int = 1) -> Engine:
     require(path.exists(), f"{path} does not exist")
     require(path.is_file() and path.suffix.lower() in ENGINES, f"{path} is not an .onnx or .tflite file")
     require(path.stat().st_size <= MAX_MODEL_BYTES, f"{path} is over the limit of 2 GiB for a model")
-    require(threads >= 1, f"threads must be at least 1, not {threads}")
+    require(1 <= threads <= MAX_THREADS, f"threads must be from 1 to {MAX_THREADS}, not {threads}")
+    external = external_weights(path)
     try:
-        # From bytes, so that a model cannot name other files as its weights.
+        if external:
+            return OnnxEngine(path.read_bytes(), threads, path.parent.absolute())
         return ENGINES[path.suffix.lower()](path.read_bytes(), threads)
     except ImportError:
         raise

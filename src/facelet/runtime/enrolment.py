@@ -1,7 +1,7 @@
 """Choose which views of a person to keep."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -95,18 +95,21 @@ def _some(views: dict[str, View], dropped: dict[str, str]) -> dict[str, View]:
 
 
 def good_views(
-    recognizer: Recognizer, pictures: Iterable[tuple[str, Pixels]], which: int | None = None
+    recognizer: Recognizer, pictures: Iterable[tuple[str, Pixels | Callable[[], Pixels]]], which: int | None = None
 ) -> tuple[dict[str, View], dict[str, str]]:
-    """The usable view in each labelled picture, and the reason for each other picture. It raises if none is usable."""
+    """The usable view in each labelled picture, and the reason for each other picture. It raises if none is usable.
+
+    A picture may be a function that reads it. One that cannot be read is then dropped like any other.
+    """
     views, dropped = {}, {}
     for count, (label, image) in enumerate(pictures):
         require(count < MAX_PICTURES, f"over the limit of {MAX_PICTURES} pictures for one enrolment")
         try:
-            view = recognizer.subject(image, which)
+            view = recognizer.subject(image() if callable(image) else image, which)
             require(not view.problem, str(view.problem))
             views[label] = view
         except FaceletError as error:
-            dropped[label] = str(error)
+            dropped[label] = str(error).removeprefix(f"{label}: ")
     return _some(views, dropped), dropped
 
 

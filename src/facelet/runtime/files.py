@@ -4,7 +4,7 @@ import hashlib
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -22,10 +22,19 @@ def atomic(path: Path) -> Iterator[Path]:
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        if error.filename is None or str(error.filename) == str(partial):  # a full disk names no file
+            error.filename = str(path)
+        raise
     finally:
         if partial.is_dir():
             shutil.rmtree(partial)
         partial.unlink(missing_ok=True)
+
+
+def leftovers(folder: Path, names: Iterable[str]) -> list[Path]:
+    """What `atomic` was writing under these names when its process was killed."""
+    return [path for name in names for path in folder.glob(f".partial-{'[0-9a-f]' * 8}-{name}")]
 
 
 def write_atomic(path: Path, content: bytes | str, *, private: bool = False) -> None:
@@ -34,9 +43,13 @@ def write_atomic(path: Path, content: bytes | str, *, private: bool = False) -> 
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
-def sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def sha256(*paths: Path) -> str:
+    """Of the files' contents, one after the other."""
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()
 
 
 def data_folder() -> Path:

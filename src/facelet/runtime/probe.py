@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from facelet.runtime.embedder import Embedder
+from facelet.runtime.embedder import Embedder, Preprocessing
 from facelet.runtime.errors import FaceletError, check_format
 
 FORMAT = 1
@@ -86,8 +86,9 @@ def serve(request: bytes) -> bytes:
         path = Path(scratch, "model.tflite" if options["suffix"] == ".tflite" else "model.onnx")
         path.write_bytes(given["model"].tobytes())
         importlib.import_module("ai_edge_litert.interpreter" if path.suffix == ".tflite" else "onnxruntime")
+        stated = options.get("preprocessing")
         before = _resident_bytes()
-        embedder = Embedder(path, threads=options["threads"])
+        embedder = Embedder(path, threads=options["threads"], preprocessing=stated and Preprocessing(**stated))
         after = _resident_bytes()
         report = machine() | {"engine": embedder.engine.name, "threads": options["threads"], "boot": boot()}
         report["memory"] = {"resident_bytes": after - before} if after and before else {}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from facelet.runtime.alignment import align
-from facelet.runtime.detectors import Detector, Face, YuNet, find_faces, find_subject
+from facelet.runtime.detectors import Detector, Face, YuNet, find_faces, find_subject, search_faces
 from facelet.runtime.embedder import Embedder
 from facelet.runtime.engines import Floats
 from facelet.runtime.errors import FaceletError, require
@@ -124,12 +124,17 @@ class Recognizer:
 
     def identify(self, image: Pixels, gallery: Gallery) -> list[Answer]:
         """An answer for every face, largest first."""
-        return [self.match(self.view(image, face), gallery) for face in find_faces(self.detector, image)]
+        return self._identify(image, gallery)[0]
 
-    def report(self, image: Pixels, gallery: Gallery) -> dict[str, Any]:
-        """`identify` as plain values, with the reason when there is no face."""
-        faces = [answer.as_dict() for answer in self.identify(image, gallery)]
-        return {"faces": faces, "reason": None if faces else self.quality.why_no_face(image)}
+    def _identify(self, image: Pixels, gallery: Gallery, smallest: float | None = None) -> tuple[list[Answer], float]:
+        faces, sought = search_faces(self.detector, image, smallest)
+        return [self.match(self.view(image, face), gallery) for face in faces], sought
+
+    def report(self, image: Pixels, gallery: Gallery, smallest: float | None = None) -> dict[str, Any]:
+        """`identify` as plain values, with the reason when there is no face. `smallest` is as in `search_faces`."""
+        answers, sought = self._identify(image, gallery, smallest)
+        reason = None if answers else self.quality.why_no_face(image)
+        return {"faces": [answer.as_dict() for answer in answers], "reason": reason, "smallest": round(sought)}
 
     def verify(self, first: View, second: View) -> dict[str, Any]:
         """`same` is None when either face is too poor to judge."""

@@ -14,11 +14,15 @@ from PIL import Image, ImageDraw, ImageFont
 from facelet.runtime.errors import require
 from facelet.runtime.files import atomic
 from facelet.runtime.images import Pixels
+from facelet.runtime.outputs import MARK, Outputs
 from facelet.runtime.tracking import Track
 
 SUFFIXES = frozenset([".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".gif"])
 
 _CODECS = {".mp4": "mp4v", ".avi": "MJPG"}
+# The head of a part that players skip, in each container.
+_PADDING = {".mp4": (8 + len(MARK)).to_bytes(4, "big") + b"free", ".avi": b"JUNK" + len(MARK).to_bytes(4, "little")}
+_WHOLE = 0.95
 
 
 class Video:
@@ -39,19 +43,26 @@ class Video:
         self.rate = rate if 0 < rate <= 1000 else 30.0
 
     def __iter__(self) -> Iterator[tuple[Pixels, float]]:
-        start = time.monotonic()
+        start, now = time.monotonic(), -1 / self.rate
+        promised = self._capture.get(cv2.CAP_PROP_FRAME_COUNT)
         try:
             for number in itertools.count():
                 read, frame = self._capture.read()
                 require(read or (number and not self.is_live), f"{self.name} gives no {'more ' * bool(number)}frames")
                 if not read:
-                    return
-                yield (
-                    np.asarray(cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)),
-                    time.monotonic() - start if self.is_live else number / self.rate,
-                )
+                    break
+                # Phones and screen recorders vary their frame rate. A stream with no times gives zeros.
+                stamp = time.monotonic() - start if self.is_live else self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+                now = stamp if stamp > now else now + 1 / self.rate
+                yield np.asarray(cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)), now
         finally:
             self._capture.release()
+        # Some containers only estimate the count from their length, so both must fall short.
+        reached = max(number, now * self.rate + 1)
+        require(
+            reached >= _WHOLE * promised - 2,
+            f"{self.name} is cut short or damaged: it ends at {now:.1f} s of {promised / self.rate:.1f}",
+        )
 
 
 def annotated(frame: Pixels, tracks: list[Track]) -> Pixels:
@@ -68,21 +79,36 @@ def annotated(frame: Pixels, tracks: list[Track]) -> Pixels:
     return np.asarray(picture)
 
 
+def _is_whole(path: Path, frames: int) -> bool:
+    """OpenCV's writer does not tell when the disk is full."""
+    capture = cv2.VideoCapture(str(path.absolute()))
+    try:
+        counted = capture.get(cv2.CAP_PROP_FRAME_COUNT) == frames
+        return counted and capture.set(cv2.CAP_PROP_POS_FRAMES, frames - 1) and capture.grab()
+    finally:
+        capture.release()
+
+
 @contextlib.contextmanager
 def recording(path: Path, rate: float) -> Iterator[Callable[[Pixels], None]]:
     """Yields a function that takes RGB frames. The file appears when the block ends."""
-    require(path.suffix.lower() in _CODECS, f"{path} must end in {' or '.join(_CODECS)}")
-    writer, codec = cv2.VideoWriter(), cv2.VideoWriter.fourcc(*_CODECS[path.suffix.lower()])
+    suffix = path.suffix.lower()
+    require(suffix in _CODECS, f"{path} must end in {' or '.join(_CODECS)}")
+    Outputs.marked(path).check([path.name])
+    writer, codec, frames = cv2.VideoWriter(), cv2.VideoWriter.fourcc(*_CODECS[suffix]), 0
+    failed = f"{path} cannot be written: is the disk full? What was there before is kept"
     with atomic(path) as partial:
 
         def write(frame: Pixels) -> None:
-            require(
-                writer.isOpened() or writer.open(str(partial.absolute()), codec, rate, frame.shape[1::-1]),
-                f"{path} cannot be written",
-            )
+            nonlocal frames
+            require(writer.isOpened() or writer.open(str(partial.absolute()), codec, rate, frame.shape[1::-1]), failed)
             writer.write(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
+            frames += 1
 
         try:
             yield write
         finally:
             writer.release()
+        require(_is_whole(partial, frames), failed)
+        with partial.open("ab") as file:
+            file.write(_PADDING[suffix] + MARK)

@@ -13,6 +13,7 @@ from facelet.data.augment import AugmentConfig
 from facelet.data.config import DataConfig
 from facelet.models.backbones import SIZES, BackboneConfig
 from facelet.models.heads import HEADS, HeadConfig
+from facelet.runtime.engines import MAX_THREADS
 from facelet.runtime.errors import require
 from facelet.training.optim import OptimConfig
 from facelet.training.teacher import TeacherConfig
@@ -22,7 +23,7 @@ MAX_BATCH = 16384
 PRECISIONS = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
 # Unset, these stay out of the run folder's hash, so that a run begun before they existed is found again.
-_ADDED_KEYS = ("backbone.min_channels", "compatible_with", "teacher.views")
+_ADDED_KEYS = ("backbone.min_channels", "compatible_with", "teacher.backbone", "teacher.views")
 
 
 @dataclass
@@ -68,6 +69,9 @@ class TrainerConfig:
         }.items():
             value = getattr(self, name)
             require(value is None or value >= least, f"trainer.{name} must be at least {least}, not {value}")
+        for name in ("devices", "threads", "workers"):
+            value = getattr(self, name) or 0
+            require(value <= MAX_THREADS, f"trainer.{name} must be at most {MAX_THREADS}, not {value}")
 
 
 @dataclass

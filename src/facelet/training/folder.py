@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -16,13 +17,25 @@ from facelet.data.faces import Faces
 from facelet.data.split import SPLIT, Split
 from facelet.models.weights import CHECKPOINT, CHECKPOINT_FORMAT, WEIGHTS, read_checkpoint
 from facelet.runtime.errors import require
-from facelet.runtime.files import atomic, write_atomic
+from facelet.runtime.files import atomic, leftovers, write_atomic
+from facelet.runtime.outputs import Outputs
 from facelet.training.clock import Clock
 from facelet.training.config import TrainConfig
 from facelet.training.student import Student
 
 CONFIG = "config.yaml"
 BEST = "best.safetensors"
+METRICS = "metrics.csv"
+
+_FILES = (CONFIG, SPLIT, METRICS, BEST, WEIGHTS, CHECKPOINT)
+
+
+def _outputs(folder: Path) -> Outputs:
+    """A run writes its config first, so that tells whose the folder's files are."""
+    config = (folder / CONFIG).read_text(errors="replace") if (folder / CONFIG).is_file() else ""
+    keys = set(re.findall(r"^(\w+):", config, re.MULTILINE))
+    is_run = keys >= {"backbone", "head", "teacher", "turned", "together"}
+    return Outputs(folder, _FILES if is_run else [CHECKPOINT])  # a checkpoint is checked by reading it
 
 
 class RunFolder:
@@ -31,6 +44,7 @@ class RunFolder:
         self.history: list[dict[str, Any]] = []
         """The rows of metrics.csv."""
         self.best: dict[str, float] = {}
+        self._inputs: list[dict[str, str]] = []
         self._found = read_checkpoint(self.path / CHECKPOINT) if (self.path / CHECKPOINT).exists() else None
         if self._found:
             then, now = self._found["recipe"], config.recipe()
@@ -41,10 +55,17 @@ class RunFolder:
         else:
             for path in (self.path, *(each.folder for each in companions if each.out)):
                 require(not (path / WEIGHTS).exists(), f"{path} already holds trained weights: give a new out=")
+        for each in (config, *companions):
+            _outputs(each.folder if each is config or each.out else self.path / each.label).check(_FILES)
 
-    def resume(self, students: list[Student], clock: Clock, faces: Faces) -> bool:
+    def resume(self, students: list[Student], clock: Clock, faces: Faces, teacher: str | None) -> bool:
+        """`teacher` is its hash."""
+        self._inputs = [student.inputs | ({"teacher.path": teacher} if teacher else {}) for student in students]
         if self._found is None:
             return False
+        for then, now in zip(self._found.get("inputs", self._inputs), self._inputs, strict=True):
+            replaced = " and ".join(f"{key}=" for key in now if then.get(key) != now[key])
+            require(not replaced, f"{self.path} was begun with another model as {replaced}: give a new out=")
         require(
             self._found["data"] == faces.fingerprint,
             f"the data has changed since {self.path} was saved: give a new out=, with init= to build on it",
@@ -71,11 +92,11 @@ class RunFolder:
             resolved["data"] |= {
                 key: with_absolute_paths(resolved["data"][key]) for key in ("path", "dev") if resolved["data"][key]
             }
-            write_atomic(self.of(student) / CONFIG, OmegaConf.to_yaml(resolved))
+            _outputs(self.of(student)).write({CONFIG: OmegaConf.to_yaml(resolved)})
             if split:
                 split.save(self.of(student) / SPLIT)
-        for leftover in self.path.rglob(".partial-*"):  # from a kill during a save
-            leftover.unlink()
+            for leftover in leftovers(self.of(student), _FILES):
+                leftover.unlink()
 
     def save(self, students: list[Student], clock: Clock, faces: Faces, training: dict[str, Any]) -> None:
         results = [student.trained(training) for student in students]
@@ -86,8 +107,11 @@ class RunFolder:
         ]
         checkpoint = {"format": CHECKPOINT_FORMAT, "recipe": self.config.recipe(), "data": faces.fingerprint}
         checkpoint |= {"clock": clock.snapshot(), "models": models, "history": self.history, "best": self.best}
-        with atomic(self.path / CHECKPOINT) as partial:
-            torch.save(checkpoint, partial)
+        with atomic(self.path / CHECKPOINT) as partial, partial.open("wb") as file:
+            try:
+                torch.save(checkpoint | {"inputs": self._inputs}, file)
+            except RuntimeError as error:  # PyTorch hides a full disk behind an error of its own
+                raise error.__context__ or error from None
         for student, result in zip(students, results, strict=True):
             result.save(self.of(student) / WEIGHTS)
         self.write_history()
@@ -103,4 +127,4 @@ class RunFolder:
         writer = csv.DictWriter(text, list({key: None for row in self.history for key in row}))
         writer.writeheader()
         writer.writerows(self.history)
-        write_atomic(self.path / "metrics.csv", text.getvalue())
+        write_atomic(self.path / METRICS, text.getvalue())

@@ -5,6 +5,7 @@ import logging
 import os
 import platform
 import sys
+import threading
 import warnings
 from collections.abc import Callable
 from datetime import timedelta
@@ -19,7 +20,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
-from facelet.runtime.errors import FaceletError, require
+from facelet.runtime.errors import FaceletError, one_line, require
 from facelet.training.config import TrainerConfig
 from facelet.training.hardware import Hardware, choose_hardware
 
@@ -68,10 +69,17 @@ def on_every_rank(options: TrainerConfig, work: Callable[..., None], *arguments:
         return
     ranks = torch.multiprocessing.get_context("spawn")
     errors = ranks.SimpleQueue()
+    started = torch.multiprocessing.spawn(
+        _rank, (options.devices, find_free_network_port(), errors, work, arguments), options.devices, join=False
+    )
     try:
-        torch.multiprocessing.spawn(
-            _rank, (options.devices, find_free_network_port(), errors, work, arguments), options.devices
-        )
+        try:
+            while not started.join():
+                pass
+        except KeyboardInterrupt:  # the terminal has told the ranks too, and they are saving
+            while not started.join():
+                pass
+            raise KeyboardInterrupt(errors.get() if not errors.empty() else "") from None
     except (torch.multiprocessing.ProcessExitedException, torch.multiprocessing.ProcessRaisedException):
         if errors.empty():
             raise
@@ -85,8 +93,10 @@ def _rank(rank: int, world: int, port: int, errors: Any, work: Callable[..., Non
     )
     try:
         work(*arguments)
-    except FaceletError as error:
-        errors.put(str(error))
+    except KeyboardInterrupt as stop:
+        errors.put(str(stop))
+    except (FaceletError, OSError) as error:
+        errors.put(one_line(error))
         sys.exit(1)
 
 
@@ -97,6 +107,12 @@ def _keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(trim_threshold, 2**31 - 1)
         mallopt(mmap_max, 0)
+
+
+def _quiet_about_the_disk(failure: threading.ExceptHookArgs) -> None:
+    """TensorBoard's thread passes a failed write on to the training loop, which tells of it in one line."""
+    if not isinstance(failure.exc_value, OSError):
+        threading.__excepthook__(failure)
 
 
 def make_trainer(options: TrainerConfig, hardware: Hardware, folder: Path) -> Trainer:
@@ -112,6 +128,7 @@ def make_trainer(options: TrainerConfig, hardware: Hardware, folder: Path) -> Tr
         torch.set_float32_matmul_precision("high")
     else:
         _keep_freed_memory()
+    threading.excepthook = _quiet_about_the_disk
     # The timeout outlasts one rank's preparing of a large dataset while the others wait.
     ddp = DDPStrategy(timeout=timedelta(hours=12), broadcast_buffers=False)
     alone_or_ours = world == 1 or not ("TORCHELASTIC_RUN_ID" in os.environ or "LOCAL_WORLD_SIZE" not in os.environ)

@@ -1,7 +1,11 @@
 """What happens between steps: logging, health checks, verification and saving."""
 
+import contextlib
+import signal
 import sys
+import threading
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -28,8 +32,26 @@ class Monitor(Callback):
         self._checks = int(training.progress * self.options.checks)
         self._logged = (self.clock.step, self.clock.spent)
         self._saved = time.monotonic()
+        self.asked_to_stop = False
         self._bar: Progress = progress_bar()
         self._task = self._bar.add_task("Training", total=1000)
+
+    @contextlib.contextmanager
+    def saving_on_interrupt(self) -> Iterator[None]:
+        """Ctrl-C then ends the run at a step's end, with a save. A second one ends it at once."""
+
+        def ask(*_: Any) -> None:
+            self.asked_to_stop = True
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        before = signal.signal(signal.SIGINT, ask)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, before)
 
     def on_train_start(self, trainer: Trainer, *_: Any) -> None:
         if trainer.is_global_zero:
@@ -45,8 +67,13 @@ class Monitor(Callback):
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         checks = int(self.training.progress * self.options.checks)
         verify, self._checks = checks > self._checks, checks
-        if not verify and self.clock.step % self.options.log_steps:
+        stopping = self.asked_to_stop or trainer.received_sigterm
+        # Several ranks must stop at one step, so they settle that where they meet anyway.
+        if not verify and self.clock.step % self.options.log_steps and not (stopping and trainer.world_size == 1):
             return
+        stopping = trainer.strategy.reduce_boolean_decision(stopping, all=False)
+        if stopping:
+            self.asked_to_stop = trainer.should_stop = True
         figures = self.training.drain()
         for student in self.training.students:
             self._check_health(student, figures[student.name], trainer)
@@ -61,7 +88,7 @@ class Monitor(Callback):
         self._bar.update(
             self._task, completed=1000 * self.training.progress, description=f"loss {loss:.3f}, {rate:,.0f} images/s"
         )
-        if verify or time.monotonic() - self._saved >= 60 * self.options.save_minutes:
+        if verify or stopping or time.monotonic() - self._saved >= 60 * self.options.save_minutes:
             self.save()
         self._logged = (self.clock.step, self.clock.spent)
 

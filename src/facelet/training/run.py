@@ -19,11 +19,13 @@ from facelet.data.faces import Faces
 from facelet.data.poses import angles, turned_weights
 from facelet.data.samplers import PKSampler, Sampler, Shuffled
 from facelet.evaluation.held_out import HeldOutSets
+from facelet.evaluation.leaks import benchmark_people, check_held_out, sketch
 from facelet.runtime.engines import Floats
 from facelet.runtime.errors import FaceletError, require
 from facelet.runtime.probe import machine, where
 from facelet.training.batches import Batches
 from facelet.training.clock import Clock
+from facelet.training.compose import compose
 from facelet.training.config import DEFAULT_EPOCHS, TrainConfig
 from facelet.training.folder import RunFolder
 from facelet.training.hardware import can_compile, choose_hardware
@@ -42,8 +44,10 @@ _FEWEST_NEW_FACES = 16  # in a step. With fewer, a face finds no partner at its 
 def train(config: TrainConfig, companions: Sequence[TrainConfig] = (), callbacks: Sequence[Callback] = ()) -> Path:
     """Train, or resume, and return the run folder.
 
-    Of each companion only name, out, size, backbone, head, optim, init and compatible_with count: the rest is shared.
+    By default the companions are the experiments in `together`. Of each, only name, out, size, backbone, head,
+    optim, init and compatible_with count: the rest is shared.
     """
+    companions = companions or [compose(f"experiment={name}") for name in config.together]
     names = [each.label for each in (config, *companions)]
     require(len(set(names)) == len(names), f"together names a model twice: {', '.join(names)}")
     on_every_rank(config.trainer, _run, config, companions, callbacks)
@@ -70,6 +74,7 @@ def _run(config: TrainConfig, companions: Sequence[TrainConfig], callbacks: Sequ
         print(hardware.describe(device, trainer.world_size), file=sys.stderr, flush=True)
     data = listing.load()
     faces, held_out = data.faces, HeldOutSets(data)
+    leaks = _leaks(data, tell=trainer.is_global_zero)
     if epochs := _epochs(config):
         clock.max_images = math.ceil(epochs * len(faces) / config.batch) * config.batch
 
@@ -79,7 +84,7 @@ def _run(config: TrainConfig, companions: Sequence[TrainConfig], callbacks: Sequ
     sample = _teacher_sample(teacher, cache, faces, device) if teacher else None
     for student in students:
         student.begin(faces, sample)
-    resumed = folder.resume(students, clock, faces)
+    resumed = folder.resume(students, clock, faces, teacher.fingerprint if teacher else None)
 
     yaw = np.nan_to_num(angles(faces)[:, 0]) if config.turned else np.zeros(len(faces), np.float32)
     size = max(each.size for each in (*students, *([teacher] if teacher and online else ())))
@@ -96,6 +101,7 @@ def _run(config: TrainConfig, companions: Sequence[TrainConfig], callbacks: Sequ
         graphed=config.trainer.graphs and device.type == "cuda" and trainer.world_size == 1,
     )
     provenance = _provenance(config, faces, device, trainer.world_size)
+    provenance["data"] |= leaks
     provenance |= {"precision": hardware.precision, "students": len(students)}
     provenance["teacher"] = teacher and {"name": teacher.name, "online": online, "views": views}
     monitor = Monitor(training, folder, held_out, provenance)
@@ -107,7 +113,10 @@ def _run(config: TrainConfig, companions: Sequence[TrainConfig], callbacks: Sequ
             state = "is finished" if clock.done else f"resumes at step {clock.step:,}" if resumed else "starts"
             print(f"{folder.path} {state}: {_counts(data)}", file=sys.stderr)
         if not clock.done:
-            trainer.fit(training, batches.loader(clock.step, device, config.trainer.workers))
+            with monitor.saving_on_interrupt():
+                trainer.fit(training, batches.loader(clock.step, device, config.trainer.workers))
+            if monitor.asked_to_stop and not clock.done:
+                raise KeyboardInterrupt(f"step {clock.step:,} is saved, and the same command resumes")
             require(clock.done, f"stopped at step {clock.step:,}: the same command resumes from the last save")
         elif trainer.is_global_zero and not folder.is_complete(students):
             monitor.save()
@@ -131,6 +140,21 @@ def _check_labels(configs: list[TrainConfig], listing: Listing) -> None:
         + (" head=none" if only_unlabelled else ""),
     )
     require(not only_unlabelled, f"{nameless}: give head=none to learn from the teacher alone")
+
+
+def _leaks(data: Data, *, tell: bool) -> dict[str, Any]:
+    """What the weights record of their data, so that the figures that it touches can be marked."""
+    sets = dict.fromkeys(faces for faces in (data.dev, *(people for _, people in data.further)) if faces)
+    given = [faces for faces in sets if faces.parts is not data.faces.parts]  # and not split off by name
+    held_out = max((check_held_out(data.faces, faces) for faces in given), default=0.0)
+    shared = benchmark_people(data.faces)
+    notes = [
+        f"{count:,} of these people look like {name}'s: figures on it will be marked" for name, count in shared.items()
+    ]
+    notes += [f"about {held_out:.0%} of the held-out people look like people who are trained on"] if held_out else []
+    if tell and notes:
+        print(*notes, sep="\n", file=sys.stderr)
+    return {"sketch": sketch(data.faces), "in_benchmarks": shared, "held_out_shared": held_out}
 
 
 def _counts(data: Data) -> str:

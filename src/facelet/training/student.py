@@ -30,7 +30,7 @@ def _starting_point(config: TrainConfig) -> Trained:
         if config.backbone.pretrained:
             load_imagenet(cast(nn.Sequential, start.backbone), config.backbone.pretrained)
         return start
-    start = load_trained(config.init, custom=config.backbone.name)
+    start = load_trained(config.init, custom=config.backbone.name, key="backbone.name")
     asked = dataclasses.replace(config.backbone, pretrained=None)
     require(
         asked in (BackboneConfig(), start.config) and config.size in (TrainConfig.size, start.size),
@@ -43,7 +43,7 @@ def _compatible_model(config: TrainConfig, start: Trained) -> Trained | None:
     if not config.compatible_with:
         return None
     require(config.teacher.path, "compatible_with needs a teacher. Without one, a run stays near its init=")
-    model = load_trained(config.compatible_with, custom=config.backbone.name)
+    model = load_trained(config.compatible_with, custom=config.backbone.name, key="backbone.name")
     require(
         model.config.embedding == start.config.embedding,
         f"compatible_with={config.compatible_with} gives {model.config.embedding} values, "
@@ -65,6 +65,10 @@ class Student(nn.Module):
         self.size = start.size
         self.parent = start.training
         self._compatible = _compatible_model(config, start)
+        self.inputs = {"init": start.fingerprint} if config.init else {}
+        """The hash of each model that this one starts from or is tied to, by its key."""
+        if self._compatible:
+            self.inputs["compatible_with"] = self._compatible.fingerprint
         self.backbone = start.backbone.train()
         self.averaged = copy.deepcopy(self.backbone).requires_grad_(False)
         self.anchor = None

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from facelet.data.faces import Faces
 from facelet.data.parallel import tracked
+from facelet.models.backbones import code_hash
 from facelet.models.inference import as_tensor, autocast
 from facelet.models.third_party import load_timm
 from facelet.models.weights import find_weights, load_trained
@@ -31,6 +32,8 @@ class TeacherConfig:
     """An ONNX file, a facelet run, checkpoint or zoo folder, or weights for `timm`. Also sought in FACELET_MODELS."""
     timm: str | None = None
     """The timm architecture that the weights belong to."""
+    backbone: str | None = None
+    """module:callable, for a teacher with a backbone of your own. Naming it allows the import."""
     mean: list[float] = field(default_factory=lambda: [127.5])
     std: list[float] = field(default_factory=lambda: [127.5])
     bgr: bool = False
@@ -93,11 +96,13 @@ class Teacher(nn.Module):
             self.network, self.size = load_timm(config.timm, path, preprocessing), CROP
         else:
             path = find_weights(path)
-            trained = load_trained(path)
+            trained = load_trained(path, custom=config.backbone, key="teacher.backbone")
             self.network, self.size = trained.backbone, trained.size
         self.name = path.parent.name if path.stem in ("weights", "last") else path.stem
-        self.fingerprint = hashlib.sha256(f"{sha256(path)}{preprocessing}".encode()).hexdigest()
         self.in_torch = not isinstance(self.network, _Engine)
+        content = self.network.embedder.sha256 if isinstance(self.network, _Engine) else sha256(path)
+        code = code_hash(config.backbone) if config.backbone else ""
+        self.fingerprint = hashlib.sha256(f"{content}{preprocessing}{code}".encode()).hexdigest()
         self.eval().requires_grad_(False)
 
     def forward(self, pixels: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ A detector sees faces of about 10 to 300 pixels, and its cost grows with the are
 reduced copies, and then looks again at each face that was too small or too large for good landmarks.
 """
 
+import itertools
 import math
 
 import cv2
@@ -19,6 +20,8 @@ _TIGHT = 128, 32  # longest side and border, for a face that fills its picture
 _LEVEL, _TILT = 10, 30  # degrees
 _SMALL_PHOTO, _MIDDLE = 400, 96
 _RIVAL = 0.75
+_SEEN_SIDE = 15  # the smallest face that a scan finds reliably
+_LONGEST, _TILE = 960, 1024
 _CLEARLY_BETTER = 0.02  # in score
 
 
@@ -105,26 +108,55 @@ def _scan(detector: Detector, image: Pixels, longest: int, border: int = 0) -> t
     return detector.scan_at(image, scale, border), scale
 
 
-def find_faces(detector: Detector, image: Pixels, longest: int = 960) -> list[Face]:
-    """Every face down to about 15 / `longest` of the image's longer side, largest first."""
+def _in_tiles(detector: Detector, image: Pixels, scale: float) -> list[Face]:
+    """A scan whose memory does not grow with the image. Tiles overlap by more than the faces that it is for."""
+    side, step = round(_TILE / scale), round((_TILE - 2 * _SHARP_SIDE) / scale)
+    tops, lefts = (range(0, max(1, length - side + step), step) for length in image.shape[:2])
+    found = []
+    for top, left in itertools.product(tops, lefts):
+        faces = detector.scan_at(image[top : top + side, left : left + side], scale)
+        found += [face.mapped(1, np.array((left, top), np.float64)) for face in faces]
+    return sorted(found, key=lambda face: -face.score)  # a face that a tile's edge has cut comes after the whole one
+
+
+def search_faces(detector: Detector, image: Pixels, smallest: float | None = None) -> tuple[list[Face], float]:
+    """Faces, largest first, and the side in pixels below which none was sought.
+
+    It looks for faces down to `smallest`. By default that is 1/64 of the image's longer side, and then half as much
+    again for as long as it finds faces near that size.
+    """
     faces: list[Face] = []
-    for side, border in (_TIGHT, (min(320, longest), 0), (longest, 0)):
+
+    def add(found: list[Face], scale: float) -> None:
+        for face in found:
+            if all(overlap(face, known) < 0.5 for known in faces):
+                faces.append(settled(detector, image, face, scale))
+
+    for side, border in (_TIGHT, (320, 0), (_LONGEST, 0)):
         found, scale = _scan(detector, image, side, border)
+        finest = side == _LONGEST or (scale == 1 and not border)
         # A coarse pass is trusted for large faces only: the next one sees the others better.
-        found = [
-            face for face in found if side == longest or face.side * scale >= _SHARP_SIDE or (scale == 1 and not border)
-        ]
-        faces += [
-            settled(detector, image, face, scale)
-            for face in found
-            if all(overlap(face, known) < 0.5 for known in faces)
-        ]
-        if scale == 1 and not border:
+        add([face for face in found if finest or face.side * scale >= _SHARP_SIDE], scale)
+        if finest:
             break
     if all(abs(face.roll) > 2 * _TILT or detector.doubts(face) for face in faces):
-        turned = _on_their_side(detector, image)
-        faces += [face for face in turned if all(overlap(face, known) < 0.5 for known in faces)]
-    return sorted(faces, key=lambda face: -face.side)
+        faces += [
+            face for face in _on_their_side(detector, image) if all(overlap(face, known) < 0.5 for known in faces)
+        ]
+
+    def may_miss_some() -> bool:
+        if smallest:
+            return _SEEN_SIDE / scale > smallest
+        return any(face.side * scale < 1.5 * _SEEN_SIDE for face in faces) or (not faces and side == _LONGEST)
+
+    while scale < 1 and may_miss_some():
+        side, scale = 2 * side, min(1, 2 * scale)
+        add(_in_tiles(detector, image, scale), scale)
+    return sorted(faces, key=lambda face: -face.side), _SEEN_SIDE / scale
+
+
+def find_faces(detector: Detector, image: Pixels) -> list[Face]:
+    return search_faces(detector, image)[0]
 
 
 def _in_the_middle(detector: Detector, image: Pixels) -> Face | None:
