@@ -6,7 +6,7 @@ SUITES := lfw,cfp_fp,lfw@16,lfw@28,pose,lfw@distance,lfw@identify,strangers,dev@
 comma := ,
 list = $(subst $() $(),$(comma),$(strip $(1)))
 
-.PHONY: demo test lint arm trial reproduce
+.PHONY: demo test lint lowest arm trial reproduce
 
 demo: .venv/installed
 	@echo "The demo uses synthetic faces that facelet draws itself. Its figures say nothing about real faces."
@@ -23,6 +23,14 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The runtime, at the oldest versions that pyproject.toml allows.
+lowest: .venv/installed
+	$(BIN)/pip install -q uv
+	$(BIN)/uv venv -q --clear --python $(BIN)/python build/lowest
+	$(BIN)/uv pip install -q --python build/lowest --resolution lowest-direct -e ".[serve]"
+	$(BIN)/uv pip install -q --python build/lowest pytest
+	build/lowest/bin/pytest -q --noconftest tests/test_runtime_alone.py
 
 # Checks the zoo's outputs on the aarch64 engines. Needs Debian's qemu-user-static.
 arm: build/arm64/proc/cpuinfo

@@ -54,7 +54,7 @@ def test_a_killed_job_resumes_to_the_same_pack(photos, tmp_path, monkeypatch):
         read.append(row)
         return (photos / source.key(row)).read_bytes()
 
-    source.read = functools.partial(reading, stop=119)
+    source.read = functools.partial(reading, stop=118)
     with pytest.raises(KeyboardInterrupt):
         prepare(source, tmp_path / "pack")
     assert not (tmp_path / "pack").exists()

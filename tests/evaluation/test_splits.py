@@ -22,9 +22,9 @@ from helpers import drawn, encoded, needs_detector, sample, write_files
 PEOPLE = 6
 
 
-def coded(person, turn=0):
+def coded(person, turn=0, shot=0):
     """A flat picture that `read` turns into the person's own axis, turned by `turn` degrees towards a spare one."""
-    return encoded(np.full((112, 112, 3), (person, turn, 0), np.uint8))
+    return encoded(np.full((112, 112, 3), (person, turn, 40 * shot), np.uint8))
 
 
 def read(crops):
@@ -81,7 +81,7 @@ def test_pose_templates(tmp_path):
 def folders(tmp_path):
     """The second photo of p0 and p1 is too turned to match."""
     files = {
-        f"p{person}/{i}.png": coded(person, 70 * (i == 1 and person < 2)) for person in range(PEOPLE) for i in range(2)
+        f"p{person}/{i}.png": coded(person, 70 * (i == 1 and person < 2), i) for person in range(PEOPLE) for i in range(2)
     }
     return open_suite(str(write_files(tmp_path / "set", files)))
 
@@ -107,7 +107,7 @@ def test_identification_and_groups(folders, tmp_path):
 
 
 def test_each_column_under_a_header_is_a_grouping(folders, tmp_path):
-    listing = "Person,Age,Kind\np0,10-19,a\np1,3-9,a\np2,3-9,b\np3,3-9,\n"
+    listing = "Age,Person,Kind\n10-19,p0,a\n3-9,p1,A.\n3-9,p2,b\n3-9,p3,\n"
     groups = read_groups(write_files(tmp_path, {"groups.csv": listing}) / "groups.csv")
     members = trial(folders, groups=groups).members(np.arange(12))
     assert [(name, own.sum() // 2) for name, own in members.items()] == [
@@ -118,7 +118,7 @@ def test_each_column_under_a_header_is_a_grouping(folders, tmp_path):
         ("kind: a", 2),
         ("kind: b", 1),
     ]
-    with pytest.raises(FaceletError, match="head the first person"):
+    with pytest.raises(FaceletError, match="head one of them person"):
         read_groups(write_files(tmp_path, {"bare.csv": listing.partition("\n")[2]}) / "bare.csv")
 
 

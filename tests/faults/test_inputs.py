@@ -2,7 +2,6 @@
 
 import io
 import json
-import shutil
 import tarfile
 import zipfile
 from pathlib import Path
@@ -27,6 +26,7 @@ FORMS = {
     "a fold first": "Fold;Is Same;a;b\n"
     + "".join(f"{n // 8};{same};{a};{b}\n" for n, (a, b, same) in enumerate(PAIRS)),
     "numbered rows": "".join(f"{a} {b} {same} {n}\n" for n, (a, b, same) in enumerate(PAIRS)),
+    "from NumPy": "".join(f"{a},{b},{same:.18e}\n" for a, b, same in PAIRS),
     "two lines a pair": "".join(f"{a}\n{b}\n" for a, b, _ in PAIRS),
     "absolute paths": "".join(f"HERE/{a},HERE/{b},{same}\n" for a, b, same in PAIRS),
     "another machine's paths": "".join(f"D:\\faces\\{a},D:\\faces\\{b},{same}\n" for a, b, same in PAIRS),
@@ -97,6 +97,12 @@ def test_vggface2_as_it_is_downloaded_keeps_its_test_people_out(facelet, with_me
     assert load_trained("run").training["data"]["people"] == (5 if with_meta else 6)
 
 
+def test_a_column_of_remarks_names_nobody(facelet):
+    write_files(Path(), {"a.png": encoded(draw_face(0, 0)), "b.png": encoded(draw_face(1, 0))})
+    write_files(Path(), {"list.csv": "path,Remarks\na.png,checked\nb.png,blurred\n"})
+    assert inspected(facelet, "list.csv")["unlabelled"] == 2
+
+
 def test_celeba_without_its_identities_is_unlabelled(facelet):
     write_files(Path("celeba/img_align_celeba"), {f"{n:06}.jpg": encoded(draw_face(n, 0), "JPEG") for n in range(5)})
     assert inspected(facelet, "celeba")["identities"] == 0
@@ -145,9 +151,10 @@ def test_one_bad_photo_does_not_end_an_enrolment(facelet):
 @pytest.mark.parametrize("name", ["set [1]", "[a] set", "Smith, J"])
 def test_a_path_may_hold_brackets_and_commas(exported, facelet, name):
     drawn_people(name, range(900, 906))
-    shutil.copytree(drawn_people("plain", range(910, 916)), "other")
-    printed = facelet("evaluate", f"model={exported}/tiny.int8.onnx", f"suite=plain,{name},other", "seconds=0")
-    assert name in printed.replace("\\", "") and "other" in printed
+    drawn_people("plain", range(910, 916))
+    for suites in (f"plain,{name}", f"{name},plain", f"[{name},plain]"):
+        printed = facelet("evaluate", f"model={exported}/tiny.int8.onnx", f"suite={suites}", "seconds=0")
+        assert name in printed.replace("\\", "") and "plain" in printed
     facelet("train", *TINY, f"data.path={name}", "batch=8", "steps=1", "out=run")
 
 

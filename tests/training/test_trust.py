@@ -41,10 +41,10 @@ def test_a_kill_during_a_save_leaves_the_last_good_checkpoint():
 import os, signal, sys, torch
 from facelet.cli import run
 save = torch.save
-def dying(checkpoint, path):
-    save(checkpoint, path)
+def dying(checkpoint, file):
+    save(checkpoint, file)
     if checkpoint["clock"]["step"] == 8:
-        os.truncate(path, 1000)
+        file.truncate(1000)
         os.kill(os.getpid(), signal.SIGKILL)
 torch.save = dying
 run("train")

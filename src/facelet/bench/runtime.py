@@ -102,6 +102,15 @@ def _photo(recognizer: Recognizer, gallery: Gallery, frame: Pixels, path: Path) 
     }
 
 
+def _crowding_share(embedder: Embedder) -> float:
+    """What crowding adds to one comparison of two crops, as a share of its time."""
+    crops = np.stack([draw_face(person, 0) for person in range(2)])
+    first, second = embedder.embed(crops)
+    calls = [lambda: embedder.embed(crops), lambda: embedder.matcher.compare(first, second), lambda: first @ second]
+    embedding, crowded, plain = (timing["median_ms"] for timing in latencies(calls))
+    return round(float((crowded - plain) / (embedding + plain)), 4)
+
+
 def _match_ms(recognizer: Recognizer, path: Path, count: int) -> float:
     vectors = unit(np.random.default_rng(0).normal(size=(count, recognizer.embedder.dimensions)))
     with Gallery(path, recognizer.embedder, create=True) as gallery:
@@ -148,6 +157,7 @@ def bench_runtime(videos: Sequence[Path], scale: float) -> dict[str, Any]:
         report["its frame, enlarged to 12 megapixels"] = _photo(recognizer, gallery, frame, Path(scratch, "large.jpg"))
         engine, whole = latencies([recognizer.embedder.timed_call(), lambda: recognizer.embedder.embed(crop)])
         report["embed_overhead"] = round(whole["median_ms"] / engine["median_ms"] - 1, 3)
+        report["crowding_share"] = _crowding_share(recognizer.embedder)
         count = round(100_000 * scale)
         report["match"] = {
             "vectors": count,

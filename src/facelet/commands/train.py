@@ -25,7 +25,6 @@ def _idle(config: TrainConfig) -> dict[str, str | None]:
         "head.": "with head=none" if head == "none" and not config.together else None,
         "head.mining head.k": None if head == "triplet" else f"with head={head}",
         "optim.anchor optim.fine_tune": None if config.init else "without init=",
-        "data.synthetic": "beside data.path" if config.data.path and config.data.synthetic else None,
     }
 
 

@@ -15,7 +15,9 @@ from facelet.runtime.errors import FaceletError, require
 SUFFIXES = (".txt", ".csv", ".tsv", ".lst")
 
 _LABEL_HEADERS = ("label", "person", "identity", "class", "classid", "personid", "subject", "name", "id")
-_OTHER_HEADERS = ("split", "set", "partition", "fold", "age", "gender", "width", "height")
+_OTHER_HEADERS = re.compile(
+    r"split|set|partition|fold|age|gender|width|height|size|date|source|(note|remark|comment)s?"
+)
 _FEW = 64  # a folder with more entries holds photos or people, not the folder that is sought
 
 
@@ -66,8 +68,8 @@ def _label_column(rows: Rows, header: list[str], body: list[list[str]], where: i
         for i in range(max(map(len, body)))
         if i != where and any(cells[i : i + 1] not in ([], [""]) for cells in body)
     ]
-    if not others and len(header) > 1 and "label" in header:
-        return header.index("label")  # it is empty, which each row will be refused for
+    if len(header) > 1 and "label" in header:
+        return header.index("label")  # if it is empty, each row will be refused for that
     named = [header.index(name) for name in _LABEL_HEADERS if name in header and header.index(name) in others]
     if not header and where == 1 and str(rows.origin).lower().endswith(".lst") and len(others) > 1:
         return 2  # InsightFace's: aligned, path, label, and then a box and landmarks
@@ -77,8 +79,8 @@ def _label_column(rows: Rows, header: list[str], body: list[list[str]], where: i
     unnamed = [i for i in others if not "".join(header[i : i + 1]).removeprefix("unnamed0")]
     if len(others) > 1:  # im2rec's lists and saved data frames number their rows
         others = [i for i in others if i not in unnamed or distinct[i] < len(body)] or others
-    if len(others) == 1 and "".join(header[others[0] : others[0] + 1]) in _OTHER_HEADERS:
-        return None
+    if len(others) == 1 and not named and (title := "".join(header[others[0] : others[0] + 1])):
+        return None if _OTHER_HEADERS.fullmatch(title) or distinct[others[0]] == 1 < len(body) else others[0]
     require(
         len(others) <= 1 or named,
         f"{rows.origin} has several columns that could be the person: give that one the header label, "

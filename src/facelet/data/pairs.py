@@ -108,7 +108,7 @@ def _label_column(rows: Rows, header: list[str], body: list[list[str]]) -> int |
 
 
 def _answer(cell: str) -> bool | None:
-    return _SAME.get(cell.lower().removesuffix(".0"))
+    return _SAME.get(re.sub(r"([.,]0*)?(e\+?0+)?$", "", cell.lower(), count=1))  # as a spreadsheet or NumPy wrote it
 
 
 def listed_pairs(rows: Rows) -> list[Pair]:

@@ -1,6 +1,7 @@
 """What every way of scoring a suite is given."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -48,26 +49,33 @@ def read_groups(path: Path) -> Groups:
     table = [(line, cells) for line, cells in rows if len(cells) > 1]
     require(table, f"{path} needs two columns: person and group")
     header = [cell.lower() for cell in table[0][1]]
+    named = [header.index(name) for name in _PERSON_HEADINGS if name in header]
     if "group" in header:
         columns = {header.index("group"): ""}
     elif max(len(cells) for _, cells in table) == 2:
-        columns = {1: ""}
+        columns = {1 - named[0] if named else 1: ""}
     else:
-        named = header[0] in _PERSON_HEADINGS and len(set(header)) == len(header)
-        require(named, f"{path} has several columns: head the first person, or one of them group")
-        columns = {column: f"{heading}: " for column, heading in enumerate(header) if column}
-    if "group" in header or header[0] in _PERSON_HEADINGS:
-        table = table[1:]
-    groups = []
-    for column, prefix in columns.items():
-        of_person: dict[str, str] = {}
-        for line, cells in table:
-            person, group = _key(cells[1 if column == 0 else 0]), "".join(cells[column : column + 1])
-            if group and of_person.setdefault(person, prefix + group) != prefix + group:
-                raise rows.fault(line, f"{cells[0]} is in both {of_person[person]} and {prefix}{group}")
-        require(len(set(of_person.values())) <= MAX_GROUPS, f"{path} has more than {MAX_GROUPS} groups in one column")
-        groups.append(Grouping(prefix, of_person))
-    return tuple(groups)
+        require(named, f"{path} has several columns: head one of them person, or one group")
+        columns = {column: f"{name}: " for column, name in enumerate(header) if column not in named}
+    who = named[0] if named else int(0 in columns)
+    body = table[1:] if named or "group" in header else table
+    require(body, f"{path} lists nobody")
+    return tuple(_grouping(rows, body, who, column, prefix) for column, prefix in columns.items())
+
+
+def _grouping(rows: Rows, body: list[tuple[int, list[str]]], who: int, column: int, prefix: str) -> Grouping:
+    of_person: dict[str, str] = {}
+    spellings: dict[str, str] = {}
+    for line, cells in body:
+        person, group = ("".join(cells[place : place + 1]) for place in (who, column))
+        if not person:
+            raise rows.fault(line, "expected a person")
+        if group:
+            group = prefix + spellings.setdefault(unicodedata.normalize("NFKC", group).casefold().rstrip("."), group)
+            if of_person.setdefault(_key(person), group) != group:
+                raise rows.fault(line, f"{person} is in both {of_person[_key(person)]} and {group}")
+    require(len(spellings) <= MAX_GROUPS, f"{rows.origin} has more than {MAX_GROUPS} groups in one column")
+    return Grouping(prefix, of_person)
 
 
 def _in_natural_order(name: str) -> list[str]:
