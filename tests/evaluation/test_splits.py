@@ -81,7 +81,9 @@ def test_pose_templates(tmp_path):
 def folders(tmp_path):
     """The second photo of p0 and p1 is too turned to match."""
     files = {
-        f"p{person}/{i}.png": coded(person, 70 * (i == 1 and person < 2), i) for person in range(PEOPLE) for i in range(2)
+        f"p{person}/{i}.png": coded(person, 70 * (i == 1 and person < 2), i)
+        for person in range(PEOPLE)
+        for i in range(2)
     }
     return open_suite(str(write_files(tmp_path / "set", files)))
 

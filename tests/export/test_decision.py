@@ -96,9 +96,7 @@ def test_a_fine_tune_on_25_people_identifies_them_and_no_stranger(tmp_path, face
         tmp_path / "mine", {f"{person}/{i}.webp": photos[person][i] for person in people[:25] for i in range(4)}
     )
     facelet("train", "data.path=mine", "init=facelet_xs", "steps=10", "batch=16", "name=mine", "out=run")
-    assert "those of facelet_xs, and 5 held-out people" in facelet(
-        "export", "checkpoint=run", "crops=100", "min_cosine=0.97"
-    )
+    assert "those of facelet_xs, and 5 held-out people" in facelet("export", "checkpoint=run")
     recognizer = Recognizer(Embedder("exports/mine/mine.int8.onnx"), detector=None)
     gallery = Gallery("people.db", recognizer.embedder, create=True)
 

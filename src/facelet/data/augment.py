@@ -9,13 +9,14 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from facelet.data.filters import blur_filters, distance_filters, smooth_basis
 from facelet.runtime.errors import require
-from facelet.runtime.images import CROP
+from facelet.runtime.images import CROP, Pixels
 
 
 @dataclass
@@ -174,3 +175,16 @@ class Augment(nn.Module):
         across = (self.ramp - _uniform(x, -0.7, 0.7)).abs() < _uniform(x, 14 / CROP, 0.55)
         down = (self.ramp[:, None] - _uniform(x, -0.7, 0.9)).abs() < _uniform(x, 14 / CROP, 0.35)
         return torch.where(across & down, _uniform(x, 0, 200) + _uniform(x, 0, 55, channels=3), x)
+
+
+def new_faces(crops: Pixels, count: int) -> Pixels:
+    """crops: (N, H, W, 3). Gives `count` blends of them, warped and lit anew, and the same ones every time."""
+    augment = Augment(AugmentConfig(mix=1, reshape=1, light=0.7), crops.shape[1])
+    made = [crops[:0]]
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        for start in range(0, count, 64):
+            chosen = crops[torch.randint(len(crops), (64,)).numpy()]
+            views = augment(torch.from_numpy(chosen), torch.zeros(len(chosen)))
+            made.append(views.degraded.permute(0, 2, 3, 1).byte().numpy()[: count - start])
+    return np.concatenate(made)

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from facelet import __version__
+from facelet.data.augment import new_faces
 from facelet.data.faces import Faces
 from facelet.data.synthetic import draw_face
 from facelet.evaluation.leaks import refuse_test_data
@@ -63,10 +64,16 @@ class Calibration:
         require(self.finetune >= 0, f"finetune must not be negative, not {self.finetune}")
         refuse_test_data(self.faces)
 
+    @property
+    def _blends(self) -> int:
+        """Ranges and roundings that were fitted to a few faces do not suit others. Blends make up the number."""
+        return max(0, min(self.crops, Calibration.crops) - len(self.faces))
+
     def quantize(self, graph: Graph) -> Quantized:
         # Shuffled, so that no batch is of one person.
         chosen = np.random.default_rng(0).permutation(self.faces.sample(self.crops))
-        quantized = quantize(graph, self.faces.take(chosen, graph.size), WEIGHT_LIMITS)
+        crops = self.faces.take(chosen, graph.size)
+        quantized = quantize(graph, np.concatenate([crops, new_faces(crops, self._blends)]), WEIGHT_LIMITS)
         if self.finetune:
             for kind, integers in quantized.formats.items():
                 limits = WEIGHT_LIMITS[kind]
@@ -76,6 +83,7 @@ class Calibration:
     def description(self) -> dict[str, Any]:
         return {
             "crops": min(self.crops, len(self.faces)),
+            "blends": self._blends,
             "sha256": self.faces.fingerprint,
             "synthetic": self.faces.synthetic,
             "finetune_steps": self.finetune,
