@@ -53,7 +53,8 @@ reproduce: .venv/installed
 		$(BIN)/facelet validate model=$(call list,$(ZOO)) target=$$target out=build/results || exit; done
 	$(if $(BOARD),$(BIN)/facelet validate model=$(call list,$(ZOO)) target=ssh $(BOARD) out=build/results)
 	$(MAKE) arm OUT=build/results
-	$(BIN)/facelet evaluate model=$(call list,$(addprefix build/exports/,$(ZOO))),$(PEERS) suite= out=build/results
+	$(BIN)/facelet evaluate model=$(call list,$(ZOO) $(foreach name,$(ZOO),$(addprefix build/exports/$(name)/$(name).float.,onnx tflite))),$(PEERS) \
+		suite= out=build/results
 	rm -rf eval/results && mv build/results eval/results
 	$(BIN)/python -m facelet.publish pages
 

@@ -16,7 +16,8 @@ class Scaled(nn.Module):
         return {pixels} / 255
 
 def net(config, size):
-    return nn.Sequential(Scaled(), nn.Conv2d(3, {width}, 7, 7), nn.ReLU(), nn.Flatten(), nn.Linear({width} * 64, config.embedding))
+    last = nn.Linear({width} * 64, config.embedding)
+    return nn.Sequential(Scaled(), nn.Conv2d(3, {width}, 7, 7), nn.ReLU(), nn.Flatten(), last)
 """
 
 
