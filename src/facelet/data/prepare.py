@@ -26,7 +26,7 @@ from facelet.data.sources import Source, one_spelling
 from facelet.data.stores import digest
 from facelet.runtime.errors import FaceletError, require
 from facelet.runtime.files import write_atomic
-from facelet.runtime.images import CROP, decode, decode_reduced
+from facelet.runtime.images import CROP, decode
 from facelet.runtime.outputs import Outputs
 
 STORAGES = ("auto", "decoded", "encoded")
@@ -161,7 +161,7 @@ class _Job:
         crops = []
         for row in _spread(self.count).tolist():
             with contextlib.suppress(FaceletError):
-                crops.append(as_crop(decode_reduced(self.source.read(row), CROP + 1)[0]))
+                crops.append(as_crop(decode(self.source.read(row), CROP * CROP)))  # a larger one is not decoded
         if not looks_unaligned([crop for crop in crops if crop is not None]):
             return "auto"
         print(f"{self.source.path}: its 112x112 images are not aligned crops, so all are aligned", file=sys.stderr)
