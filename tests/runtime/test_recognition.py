@@ -153,6 +153,14 @@ def test_a_profile_is_too_turned_and_a_three_quarter_view_is_not():
         assert recognizer.subject(decode(archive.read(name))).problem == ("too turned" if "profile" in name else None)
 
 
+@pytest.mark.parametrize("model", ["facelet_s", "facelet_xs"])
+@pytest.mark.parametrize("disguise", ["mask", "sunglasses", "stretched", "upside-down"])
+def test_two_strangers_in_one_disguise_are_not_one_person(facelet, model, disguise):
+    needs_detector()
+    pair = [sample(f"cases/strangers/{disguise}-{number}.jpg") for number in (1, 2)]
+    assert not json.loads(facelet("verify", *pair, "--model", model, "--json"))["same"]
+
+
 def test_a_crop_upside_down_is_not_enrolled():
     archive, recognizer = zipfile.ZipFile(real("FACELET_DATA", "celeba/dev.zip")), Recognizer(detector=None)
     crops = [decode(archive.read(name)) for name in archive.namelist()[::24]]
