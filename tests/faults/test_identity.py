@@ -173,4 +173,4 @@ def test_a_video_that_is_cut_short_is_an_error(facelet):
 def test_estimated_angles_are_not_given_in_degrees(facelet):
     needs_detector()
     printed = facelet("evaluate", "model=facelet_xs", f"suite={sample('cfp/cfp-raw.zip')}@angle", "seconds=0")
-    assert "Pitch, most" in printed and "0 to 4" not in printed
+    assert "Pitch, much" in printed and "0 to 4" not in printed

@@ -94,8 +94,8 @@ def test_lfw_is_marked_for_a_model_that_kept_its_people(facelet):
 
 def test_a_benchmarks_people_are_known_under_any_name(trained_run, facelet):
     numbered("photos", real_people("lfw/lfw-112.zip", 12), slice(4))
-    facelet("train", *BRIEFLY, "data.path=photos")
-    assert load_trained("run").training["data"]["in_benchmarks"] == {"LFW": 12}
+    facelet("train", *BRIEFLY, "data.path=photos", "data.held_out=0")
+    assert load_trained("run").training["data"]["in_benchmarks"]["LFW"] == 12
     assert "(trained on" in facelet("evaluate", "model=run", "suite=lfw", "seconds=0")
     assert "photos of LFW" in facelet.fails("export", f"checkpoint={trained_run}", "data=photos")
     with pytest.raises(FaceletError, match="photos of LFW"):

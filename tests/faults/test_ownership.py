@@ -115,8 +115,8 @@ def test_an_export_on_a_full_disk_leaves_the_earlier_one_whole(facelet, monkeypa
     assert contents("out") == before
 
 
-@pytest.mark.parametrize("devices", [1, 2])
-def test_ctrl_c_saves_the_run(devices):
+@pytest.mark.parametrize(("devices", "stop"), [(1, signal.SIGINT), (2, signal.SIGINT), (1, signal.SIGTERM)])
+def test_ctrl_c_saves_the_run(devices, stop):
     command = [
         sys.executable,
         "-m",
@@ -132,7 +132,7 @@ def test_ctrl_c_saves_the_run(devices):
             assert any("starts" in line for line in process.stderr)
             while not any(path.stat().st_size > 200 for path in Path("run").rglob("events*")):
                 time.sleep(0.1)
-            os.killpg(process.pid, signal.SIGINT)
+            os.killpg(process.pid, stop)
             said = process.communicate(timeout=120)[1]
         finally:
             process.kill()

@@ -1,5 +1,6 @@
 """Processes and devices: one, several started here, or those of torchrun or SLURM."""
 
+import contextlib
 import ctypes
 import logging
 import os
@@ -73,17 +74,20 @@ def on_every_rank(options: TrainerConfig, work: Callable[..., None], *arguments:
         _rank, (options.devices, find_free_network_port(), errors, work, arguments), options.devices, join=False
     )
     try:
-        try:
-            while not started.join():
-                pass
-        except KeyboardInterrupt:  # the terminal has told the ranks too, and they are saving
-            while not started.join():
-                pass
-            raise KeyboardInterrupt(errors.get() if not errors.empty() else "") from None
+        with contextlib.suppress(KeyboardInterrupt):  # the terminal tells the ranks too, and they save
+            _join(started)
+        _join(started)
     except (torch.multiprocessing.ProcessExitedException, torch.multiprocessing.ProcessRaisedException):
         if errors.empty():
             raise
         raise FaceletError(errors.get()) from None
+    if not errors.empty():  # the ranks ended well, but early
+        raise KeyboardInterrupt(errors.get())
+
+
+def _join(ranks: Any) -> None:
+    while not ranks.join():
+        pass
 
 
 def _rank(rank: int, world: int, port: int, errors: Any, work: Callable[..., None], arguments: tuple[Any, ...]) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from filelock import FileLock, Timeout
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from facelet.data.datasets import Data, Listing
 from facelet.data.faces import Faces
@@ -113,7 +114,7 @@ def _run(config: TrainConfig, companions: Sequence[TrainConfig], callbacks: Sequ
             state = "is finished" if clock.done else f"resumes at step {clock.step:,}" if resumed else "starts"
             print(f"{folder.path} {state}: {_counts(data)}", file=sys.stderr)
         if not clock.done:
-            with monitor.saving_on_interrupt():
+            with monitor.saving_on_interrupt(), contextlib.suppress(SIGTERMException):
                 trainer.fit(training, batches.loader(clock.step, device, config.trainer.workers))
             if monitor.asked_to_stop and not clock.done:
                 raise KeyboardInterrupt(f"step {clock.step:,} is saved, and the same command resumes")
