@@ -25,6 +25,8 @@ CEILING = 0.95
 """Two photos of one person hardly ever reach this cosine. A face that would need it to match its like is not judged."""
 
 _NEVER = 2.0  # a margin that no cosine makes up for
+_ALWAYS_JUDGED = 0.2  # a margin
+_SAME_PHOTO = 0.999  # no surcharge keeps a photo that can be judged from matching itself
 _SHORTLIST = 64  # views whose surcharges are worked out in a search
 _SAMPLED = 256  # views of a gallery that are compared with each other
 _TAIL_PAIRS = 5
@@ -45,6 +47,10 @@ class Verdict(NamedTuple):
 def shared_rate(far: float, views: int, tries: int = 1) -> float:
     """The rate for one comparison. Each enrolled view, and each try, is one more chance for a stranger."""
     return min(LOOSEST, far / max(1, views)) / tries
+
+
+def _raised(threshold: float, added: float) -> float:
+    return max(threshold, min(threshold + added, _SAME_PHOTO))
 
 
 @dataclass(frozen=True)
@@ -77,7 +83,8 @@ class Matcher:
 
     @cached_property
     def most_margin(self) -> float:
-        return max(0, CEILING - self.threshold()) / 2
+        """A weak model's threshold is near the ceiling for every face, and it must still judge the usual ones."""
+        return max(_ALWAYS_JUDGED, (CEILING - self.threshold()) / 2)
 
     def surcharge(self, first: Floats, second: Floats) -> Floats:
         """As `Crowding.surcharge`."""
@@ -90,8 +97,10 @@ class Matcher:
         """first, second: (D,)."""
         score = float(first @ second)
         added = float(self.surcharge(*self.traits(np.array((first, second)))))
-        threshold = self.threshold(far) + added
-        return Verdict(score >= threshold, score, min(1.0, threshold), TOO_CROWDED if added >= _NEVER else None)
+        if added >= _NEVER:
+            return Verdict(False, score, 1.0, TOO_CROWDED)
+        threshold = _raised(self.threshold(far), added)
+        return Verdict(score >= threshold, score, threshold)
 
     def scores(self, first: Floats, second: Floats) -> Floats:
         """first: (N, D), second: (M, D). Gives (N, M): each cosine less its surcharge, to set against `threshold`."""
@@ -139,5 +148,5 @@ class Lineup:
         if len(candidates) > 1:
             best = int(candidates[self.matcher.scores(probe[None], self.views[candidates]).argmax()])
         verdict = self.matcher.compare(probe, self.views[best], rate)
-        threshold = verdict.threshold + self.resemblance
-        return best, verdict._replace(same=verdict.same and verdict.score >= threshold, threshold=min(1.0, threshold))
+        threshold = _raised(verdict.threshold, self.resemblance)
+        return best, verdict._replace(same=verdict.same and verdict.score >= threshold, threshold=threshold)
