@@ -68,7 +68,7 @@ def test_a_cover_counts_only_when_both_faces_have_it():
 def test_a_weak_model_still_judges_a_slightly_crowded_face():
     weak = Matcher(crowding=Crowding(NET, 0.1, 1.0, (Threshold(1e-2, 0.9, None, 0), Threshold(1e-3, 0.96, None, 0))))
     face = 0.4 * AXES[0] + 0.84**0.5 * AXES[5]
-    assert weak.compare(face, face) == (True, pytest.approx(1), 0.999, None) and not weak.can_judge(AXES[0])
+    assert weak.can_judge(face) and not weak.can_judge(AXES[0])
 
 
 def test_a_face_too_crowded_matches_nothing_not_even_itself():

@@ -26,7 +26,6 @@ CEILING = 0.95
 
 _NEVER = 2.0  # a margin that no cosine makes up for
 _ALWAYS_JUDGED = 0.2  # a margin
-_SAME_PHOTO = 0.999  # no surcharge keeps a photo that can be judged from matching itself
 _SHORTLIST = 64  # views whose surcharges are worked out in a search
 _SAMPLED = 256  # views of a gallery that are compared with each other
 _TAIL_PAIRS = 5
@@ -47,10 +46,6 @@ class Verdict(NamedTuple):
 def shared_rate(far: float, views: int, tries: int = 1) -> float:
     """The rate for one comparison. Each enrolled view, and each try, is one more chance for a stranger."""
     return min(LOOSEST, far / max(1, views)) / tries
-
-
-def _raised(threshold: float, added: float) -> float:
-    return max(threshold, min(threshold + added, _SAME_PHOTO))
 
 
 @dataclass(frozen=True)
@@ -97,10 +92,8 @@ class Matcher:
         """first, second: (D,)."""
         score = float(first @ second)
         added = float(self.surcharge(*self.traits(np.array((first, second)))))
-        if added >= _NEVER:
-            return Verdict(False, score, 1.0, TOO_CROWDED)
-        threshold = _raised(self.threshold(far), added)
-        return Verdict(score >= threshold, score, threshold)
+        threshold = self.threshold(far) + added
+        return Verdict(score >= threshold, score, min(1.0, threshold), TOO_CROWDED if added >= _NEVER else None)
 
     def scores(self, first: Floats, second: Floats) -> Floats:
         """first: (N, D), second: (M, D). Gives (N, M): each cosine less its surcharge, to set against `threshold`."""
@@ -148,5 +141,5 @@ class Lineup:
         if len(candidates) > 1:
             best = int(candidates[self.matcher.scores(probe[None], self.views[candidates]).argmax()])
         verdict = self.matcher.compare(probe, self.views[best], rate)
-        threshold = _raised(verdict.threshold, self.resemblance)
-        return best, verdict._replace(same=verdict.same and verdict.score >= threshold, threshold=threshold)
+        threshold = verdict.threshold + self.resemblance
+        return best, verdict._replace(same=verdict.same and verdict.score >= threshold, threshold=min(1.0, threshold))
