@@ -6,7 +6,7 @@ SUITES := lfw,cfp_fp,lfw@16,lfw@28,pose,lfw@distance,lfw@identify,strangers,dev@
 comma := ,
 list = $(subst $() $(),$(comma),$(strip $(1)))
 
-.PHONY: demo test lint lowest arm trial reproduce
+.PHONY: demo test lint lowest engines arm trial reproduce
 
 demo: .venv/installed
 	@echo "The demo uses synthetic faces that facelet draws itself. Its figures say nothing about real faces."
@@ -31,6 +31,12 @@ lowest: .venv/installed
 	$(BIN)/uv pip install -q --python build/lowest --resolution lowest-direct -e ".[serve]"
 	$(BIN)/uv pip install -q --python build/lowest pytest
 	build/lowest/bin/pytest -q --noconftest tests/test_runtime_alone.py
+
+# The exported files in MediaPipe, OpenVINO and TensorFlow's own interpreter.
+engines: .venv/installed
+	$(PYTHON) -m venv build/engines
+	build/engines/bin/pip install -q mediapipe openvino tensorflow-cpu
+	FACELET_ENGINES_PYTHON=$(CURDIR)/build/engines/bin/python $(BIN)/pytest -q tests/export/test_engines.py
 
 # Checks the zoo's outputs on the aarch64 engines. Needs Debian's qemu-user-static.
 arm: build/arm64/proc/cpuinfo

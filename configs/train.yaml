@@ -8,6 +8,7 @@ defaults:
   - data: folder
   - augment: default
   - optim: muon
+  - logger: null
   - experiment: null
   - override hydra/job_logging: none
 

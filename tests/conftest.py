@@ -86,6 +86,6 @@ def trained_run(tmp_path_factory, _own_cache):
 
 @pytest.fixture(scope="session")
 def exported(trained_run, tmp_path_factory):
-    from facelet.commands.export import ExportOptions, run_export
+    from facelet.api import export
 
-    return run_export(ExportOptions(str(trained_run), str(tmp_path_factory.mktemp("export")), crops=128))[0]
+    return export(trained_run, out=tmp_path_factory.mktemp("export"), crops=128).folder

@@ -19,9 +19,11 @@ MAY_IMPORT = {
     "data": {"runtime"},
     "models": {"runtime"},
     "device": {"runtime", "data"},
-    "evaluation": {"runtime", "data", "models"},
+    "evaluation": {"runtime", "data", "models", "device"},
+    "report": {"runtime", "device", "evaluation"},
     "training": {"runtime", "data", "models", "evaluation"},
     "export": {"runtime", "data", "models", "evaluation", "device"},
+    "api": {"runtime", "data", "models", "device", "evaluation", "report", "training", "export"},
 }
 
 

@@ -59,7 +59,7 @@ def test_zoo_models_train_on_from_their_weights_and_resume(trained_run, capsys):
 def test_entry_needs_a_better_mean_and_no_large_loss(new, said):
     def figures(tars):
         names = ("held_out", "16px", "profiles")
-        return {name: Verified(0, [OperatingPoint(1e-3, 0, tar)]) for name, tar in zip(names, tars, strict=True)}
+        return {name: Verified(0, [OperatingPoint(1e-3, 0, tar)], None) for name, tar in zip(names, tars, strict=True)}
 
     fault = entry_fault(figures(new), figures((0.8, 0.5, 0.3)))
     assert fault is None if said is None else said in fault

@@ -23,8 +23,8 @@ def test_the_readme_and_cards_are_what_the_results_say():
 
 def test_every_published_int8_figure_is_of_the_file_that_ships():
     shipped = {path.name: sha256(path) for folder in ZOO for path in folder.glob("*.int8.*")}
-    models = [result["model"] for result in read_results(ROOT / "eval/results")]
-    assert shipped == {f"{m['name']}.int8.{m['format']}": m["sha256"] for m in models if m["precision"] == "int8"}
+    models = [result.model for result in read_results(ROOT / "eval/results")]
+    assert shipped == {f"{m.name}.{m.kind}": m.sha256 for m in models if m.precision == "int8"}
     assert sum(path.stat().st_size for path in ROOT.glob("zoo/*/*")) < 30e6
 
 
@@ -53,7 +53,7 @@ def test_a_zoo_model_exports_again_with_no_data(facelet, monkeypatch):
 def test_the_published_lfw_figures_can_be_measured_again(facelet):
     real("FACELET_DATA", "lfw/lfw-112.zip")
     facelet("evaluate", "model=facelet_xs", "suite=lfw", "seconds=0")
-    for result in read_results(Path() / "results"):
+    for result in (json.loads(path.read_text()) for path in Path("results").glob("*.json")):
         then, now = published(f"facelet_xs.int8.{result['model']['format']}")["suites"]["lfw"], result["suites"]["lfw"]
         assert now["accuracy"] == pytest.approx(then["accuracy"], abs=0.15)  # kernels round differently on other CPUs
         assert (now["images_sha256"], now["protocol_sha256"]) == (then["images_sha256"], then["protocol_sha256"])

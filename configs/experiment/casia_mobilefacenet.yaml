@@ -1,6 +1,5 @@
 # @package _global_
 # The schedule of the MobileFaceNet paper (Chen et al. 2018), with one weight decay for all layers.
-# With ReLU, as here, the paper reports 99.15 on LFW.
 # Not yet run at full size.
 defaults:
   - override /backbone: mobilefacenet
@@ -10,6 +9,8 @@ defaults:
   - override /optim: sgd
 
 name: casia_mobilefacenet
+backbone:
+  activation: prelu
 batch: 512
 steps: 60000
 head:

@@ -16,6 +16,7 @@ COMMANDS = {
     "evaluate": "Score a model on a suite, with its latency",
     "validate": "Run an exported file on a target device",
     "table": "Turn result files into tables",
+    "study": "Train, export and evaluate a grid, into one table",
     "enrol": "Add a person to a gallery",
     "identify": "Name the faces in photos",
     "verify": "Say whether two photos show one person",

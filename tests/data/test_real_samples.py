@@ -10,7 +10,7 @@ import pytest
 from facelet.data.datasets import open_faces
 from facelet.data.pack import Pack
 from facelet.data.synthetic import draw_face
-from facelet.evaluation.models import open_models
+from facelet.evaluation.models import open_model
 from facelet.runtime.embedder import unit
 from facelet.runtime.images import decode, resize
 from helpers import TINY, encoded, needs_detector, real, sample, write_files
@@ -27,7 +27,7 @@ TRAINING = {
 @pytest.fixture(scope="module")
 def embed():
     real("FACELET_MODELS", "edgeface_xxs.onnx")
-    (model,) = open_models(["edgeface_xxs"])
+    (model,) = open_model("edgeface_xxs")
     return lambda crops: unit(model.raw(crops))
 
 

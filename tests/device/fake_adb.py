@@ -20,6 +20,8 @@ def on_phone(path):
 
 
 def benchmark(flags, fault):
+    if fault == "new tool":
+        print("WARN: Unconsumed cmdline flags: --use_xnnpack=true")
     if "--output_filepath" in flags:
         import numpy as np
         from ai_edge_litert.interpreter import Interpreter

@@ -6,19 +6,22 @@ import socket
 import subprocess
 import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from facelet.device.adb import parse_log
-from facelet.device.base import TargetOptions
-from facelet.device.footprint import arena_estimate
-from facelet.device.validate import validate
+from facelet import api
+from facelet.device.footprint import footprint
+from facelet.device.reports import Delegation, TargetReport, Timing
+from facelet.device.targets import Outcome, Target
+from facelet.device.targets.adb import parse_delegation, parse_timing
 from facelet.export.files import write_file
 from facelet.export.fold import fold
-from facelet.export.integers import Limits
 from facelet.export.pipeline import describe
 from facelet.export.quantize import quantize
+from facelet.export.quantized import WeightLimits
+from facelet.export.trace import trace
 from facelet.export.untrained import untrained
 from facelet.runtime import Embedder
 from facelet.training.compose import compose
@@ -42,7 +45,7 @@ def test_local_runs_both_engines(exported, facelet):
         assert report["delegation"]["delegated"] == report["delegation"]["ops"] and len(latency) == 1
 
 
-def test_untrained_prelu_is_shown_as_a_trap(facelet):
+def test_an_untrained_prelu_network_is_one_part(facelet):
     printed = facelet(
         "validate",
         "backbone=mobilefacenet",
@@ -51,8 +54,8 @@ def test_untrained_prelu_is_shown_as_a_trap(facelet):
         "size=56",
         "seconds=0.05",
     )
-    assert "(not trained)" in printed and "leaves PRELU to slow kernels: train with backbone.activation=relu" in printed
-    assert stored("mobilefacenet_56_prelu.int8.tflite")[0]["delegation"]["parts"] == 34
+    assert "(not trained)" in printed and "slow kernels" not in printed
+    assert stored("mobilefacenet_56_prelu.int8.tflite")[0]["delegation"]["parts"] == 1
 
 
 def test_tflite_micro_and_vela(exported, facelet):
@@ -60,14 +63,60 @@ def test_tflite_micro_and_vela(exported, facelet):
     facelet("validate", f"model={exported}", "target=tflite-micro")
     report, latency = stored()
     assert report["agreement"]["identical"] and not latency
-    assert (
-        28 * 28 * 32 < report["memory"]["arena_bytes"] <= arena_estimate((exported / "tiny.int8.tflite").read_bytes())
-    )
+    header = (exported / "c/tiny.h").read_text()
+    for kind in ("arena", "cmsis_nn_scratch", "esp_nn_scratch"):
+        assert f"TINY_{kind.upper()}_BYTES {report['memory'][f'{kind}_bytes']}\n" in header
     shutil.rmtree("results")
     assert "estimated" in facelet("validate", f"model={exported}", "target=ethos-u")
     report, latency = stored()
     assert report["kind"] == "estimated" and report["cycles"] > 0 and report["delegation"]["left"] == [] and not latency
     assert "int8 files only" in facelet.fails("validate", f"model={exported}/tiny.float.tflite", "target=ethos-u")
+
+
+def loads_in_tflite_micro(path, arena):
+    program = "from tflite_micro.python.tflite_micro import runtime as r; "
+    program += f"r.Interpreter.from_file({str(path)!r}, arena_size={arena}).invoke()"
+    return subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 0
+
+
+def test_the_planned_arena_is_enough_for_each_zoo_model():
+    pytest.importorskip("tflite_micro")
+    for path in ROOT.glob("zoo/*/*.tflite"):
+        assert loads_in_tflite_micro(path, footprint(path.read_bytes()).arena)
+
+
+def test_a_budget_leads_to_a_trained_file_that_fits(facelet):
+    pytest.importorskip("tflite_micro")
+    command = facelet("validate", "max_flash=300", "max_arena=100").splitlines()[-1].split()
+    assert command[:2] == ["facelet", "train"] and command[-1] == "data.path=PHOTOS"
+    facelet("train", *command[2:-1], "data.synthetic=60", "batch=32", "steps=60", "trainer.checks=1", "out=run")
+    exported = api.export("run", crops=64, min_cosine=0.9, max_tar_loss=100)
+    (report,) = api.validate(exported, target="tflite-micro", out="trained")[0].targets.values()
+    assert 260_000 < report.memory["flash_bytes"] <= 300_000 and report.memory["arena_bytes"] <= 100_000
+    assert Embedder(exported).metadata.crowding
+
+
+def test_limits_that_nothing_meets_or_that_do_not_apply(facelet):
+    assert "still takes" in facelet.fails("validate", "max_flash=20", "size=56")
+    assert "tells the time" in facelet.fails("validate", "max_ms=2", "target=tflite-micro")
+    assert "leave out model=" in facelet.fails("validate", "max_ms=2", "model=facelet_xs")
+
+
+def test_a_time_limit_is_judged_by_the_target():
+    """This board takes a millisecond for each 100 KB."""
+    found = api.validate(target="test_validate.Board", max_ms=2, size=32, backbone={"depth": 0.2})
+    (report,) = found[0].targets.values()
+    assert 1.6 < report.estimated_ms <= 2 and "backbone.width=" in found.command
+
+
+@dataclass
+class Board(Target):
+    endings = (".int8.tflite",)
+    gives_time = True
+
+    def run(self, embedder, crops):
+        told = {"kind": "estimated", "device": "Board", "engine": "none", "memory": {}, "delegation": Delegation()}
+        return Outcome(TargetReport(**told, estimated_ms=embedder.path.stat().st_size / 1e5), None)
 
 
 def test_the_espressif_presets_fit_their_sizes_and_load_in_tflite_micro(tmp_path):
@@ -76,18 +125,18 @@ def test_the_espressif_presets_fit_their_sizes_and_load_in_tflite_micro(tmp_path
     for name, megabytes in {"frmn": 1.2, "mfn56_1x": 1.6, "mfn56_2x": 2.0, "mfn56_3x": 2.4, "mfn56_4x": 3.7}.items():
         config = compose(f"experiment={name}")
         model, crops = untrained(name, config.backbone, config.size)
-        graph, path = fold(model.backbone, config.size), tmp_path / f"{name}.tflite"
+        graph, path = fold(trace(model.backbone, config.size)), tmp_path / f"{name}.tflite"
         path.write_bytes(
             write_file(
                 "tflite",
                 graph,
-                quantize(graph, crops, {"tflite": Limits()}).formats["tflite"],
-                describe(model, graph, {}),
+                quantize(graph, crops, {"tflite": WeightLimits()}).formats["tflite"],
+                describe(model, graph.macs, {}),
             )
         )
-        assert 0.75 <= path.stat().st_size / 1e6 / megabytes <= 1 and (graph.size, graph.embedding) == (56, 512)
-        arena = validate(Embedder(path), TargetOptions("tflite-micro"))["memory"]["arena_bytes"]
-        assert arena <= arena_estimate(path.read_bytes()) <= 1.3 * arena
+        assert 0.75 <= path.stat().st_size / 1e6 / megabytes <= 1 and (graph.input.size, graph.embedding) == (56, 512)
+        arena = footprint(path.read_bytes()).arena
+        assert loads_in_tflite_micro(path, arena) and not loads_in_tflite_micro(path, int(0.95 * arena))
         macs.append(graph.macs)
     assert macs[1:] == sorted(set(macs[1:]))
 
@@ -194,6 +243,7 @@ def test_adb_with_a_stand_in(phone, facelet):
         ("wrong", "wrong outputs"),
         ("hung", "no answer within"),
         ("unplugged", "no devices"),
+        ("new tool", "not that of litert/tools"),
         ("no adb", "needs adb"),
     ],
 )
@@ -213,8 +263,8 @@ def test_the_cpus_time_is_not_recorded_as_a_delegates(phone, facelet, monkeypatc
 
 
 def test_an_old_benchmark_log_gives_no_median():
-    report = parse_log(
+    log = (
         "count=1 curr=2500000\n\ncount=50 first=1 curr=1 min=1 max=1 avg=1.2e+06 std=3\n"
         "the graph will be partially executed by the delegate"
     )
-    assert report["latency"] == {"mean_ms": 1200, "runs": 50} and report["delegation"] == {"share": "partially"}
+    assert (parse_timing(log), parse_delegation(log)) == (Timing(mean_ms=1200, runs=50), Delegation(share="partially"))

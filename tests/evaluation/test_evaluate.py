@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scoring_helpers import scored, stand_in
 
 from facelet.data.pairs import read_pairs
 from facelet.data.synthetic import draw_face
 from facelet.evaluation.embeddings import Embeddings
-from facelet.evaluation.models import Model, open_models
-from facelet.evaluation.splits import score
+from facelet.evaluation.models import open_model
 from facelet.evaluation.suites import folds_of, open_suite
 from facelet.evaluation.trial import Trial
 from facelet.runtime import FaceletError
@@ -25,7 +25,7 @@ def result(name):
 
 def test_files_and_checkpoints_go_into_json_and_a_table(trained_run, exported, facelet):
     printed = facelet("evaluate", f"model={exported},{trained_run}", "suite=synthetic", "seconds=0.05")
-    scored = [
+    found = [
         result(f"tiny.{kind}") for kind in ("float.pytorch", "float.tflite", "float.onnx", "int8.tflite", "int8.onnx")
     ]
     accuracies = [each["suites"]["synthetic"]["accuracy"] for each in scored]
@@ -84,9 +84,9 @@ def test_one_protocol_in_three_forms_scores_alike(exported, tmp_path, monkeypatc
     own = "left,right,same\n" + "".join(f"{a},{b},{same}\n" for a, b, same in pairs)
     packed = pickle.dumps(([PHOTOS[name] for pair in pairs for name in pair[:2]], [pair[2] for pair in pairs]))
     write_files(tmp_path / "lfw", {"own.csv": own, "set.bin": packed})
-    embeddings = Embeddings(open_models([str(exported / "tiny.float.onnx")])[0])
-    scored = [score(Trial(embeddings, open_suite(name))) for name in ("lfw", "lfw/own.csv", "lfw/set.bin")]
-    assert len({(each["eer"], each["pairs"], each["genuine"]) for each in scored}) == 1
+    embeddings = Embeddings(open_model(str(exported / "tiny.float.onnx"))[0])
+    found = [scored(Trial(embeddings, open_suite(name))) for name in ("lfw", "lfw/own.csv", "lfw/set.bin")]
+    assert len({(each["eer"], each["pairs"], each["genuine"]) for each in found}) == 1
     (tmp_path / "lfw/P3/P3_0002.png").unlink()
     with pytest.raises(FaceletError, match="no readable photo P3/P3_0002"):
         open_suite("lfw")
@@ -97,10 +97,10 @@ def test_a_photo_with_no_face_stays_in_the_count(exported, tmp_path):
     folder = write_files(
         tmp_path / "set", PHOTOS | {"pairs.txt": LFW, "P0/P0_0001.png": encoded(np.zeros((250, 250, 3), "u1"))}
     )
-    scored = score(
-        Trial(Embeddings(open_models([str(exported / "tiny.float.onnx")])[0]), open_suite(str(folder / "pairs.txt")))
+    found = scored(
+        Trial(Embeddings(open_model(str(exported / "tiny.float.onnx"))[0]), open_suite(str(folder / "pairs.txt")))
     )
-    assert (scored["pairs"], scored["undetected"]) == (8, 1)
+    assert (found["pairs"], found["undetected"]) == (8, 1)
 
 
 def test_each_image_is_embedded_once_and_mirrors_are_summed_raw():
@@ -110,9 +110,9 @@ def test_each_image_is_embedded_once_and_mirrors_are_summed_raw():
         seen.append(len(crops))
         return crops[:, 56, 20:24, 0].astype(np.float32) ** 2
 
-    embeddings = Embeddings(Model({"name": "a", "precision": "b", "format": "c"}, "", raw, None), mirror=True)
-    score(Trial(embeddings, suite))
-    score(Trial(embeddings, suite))
+    embeddings = Embeddings(stand_in(raw), mirror=True)
+    scored(Trial(embeddings, suite))
+    scored(Trial(embeddings, suite))
     assert sum(seen) == 2 * len(np.unique(suite.pairs.rows))
     crop = suite.faces.take(np.arange(1))
     total = raw(crop) + raw(crop[:, :, ::-1])

@@ -8,11 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from facelet.commands.evaluate import EvaluateOptions, run_evaluate
+from facelet.api import evaluate, table
 from facelet.evaluation.formats import Table, latex, markdown
 from facelet.evaluation.plots import pareto_front
-from facelet.evaluation.table import accuracy_table, paired_test
-from helpers import ROOT, write_files
+from facelet.evaluation.results import read_results
+from facelet.report.paired import mcnemar
+from facelet.report.tables import accuracy_table
+from helpers import ROOT, people_files, write_files
 
 NASTY = r"=1+<script>alert(1)</script> $\input{x}$ | 50%_#&"
 
@@ -23,13 +25,13 @@ def results(exported, tmp_path_factory):
         [str(exported / "tiny.int8.onnx"), "eigenfaces"],
         ["synthetic", "synthetic@dark", "synthetic@distance", "synthetic@identify"],
     )
-    return run_evaluate(
-        EvaluateOptions(models, suites, str(tmp_path_factory.mktemp("results")), probes=40, seconds=0.02)
-    )
+    found = evaluate(models, suite=suites, out=tmp_path_factory.mktemp("results"), probes=40, seconds=0.02)
+    return [json.loads(result.path.read_text()) for result in found]
 
 
 def stored(results):
     write_files(Path("results"), {f"{number}.json": json.dumps(result) for number, result in enumerate(results)})
+    return read_results(Path("results"))
 
 
 def test_splits_get_harder_and_a_baseline_gets_a_fitted_threshold(results):
@@ -71,7 +73,7 @@ def test_a_name_stays_text_in_every_format(results, facelet):
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_latex_compiles(results):
-    tables = latex(accuracy_table(results)) + latex(Table("", ["[a]"], [[NASTY], ["[b]"], ["*c"]]))
+    tables = latex(accuracy_table(stored(results))) + latex(Table("", ["[a]"], [[NASTY], ["[b]"], ["*c"]]))
     Path("page.tex").write_text(
         rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{tables}\end{{document}}"
     )
@@ -92,16 +94,39 @@ def test_other_devices_and_other_images_get_their_own_columns(results):
     first, second = copy.deepcopy(results)
     second["latency"] = {"Board, 1 thread": {"median_ms": 7.0}}
     second["suites"]["synthetic"]["images_sha256"] = "other"
-    table = accuracy_table([first, second])
+    found = accuracy_table(stored([first, second]))
     for start in ("ms, ", "Synthetic pairs (data"):
-        columns = [place for place, title in enumerate(table.header) if title.startswith(start)]
-        assert [[bool(row[place]) for place in columns] for row in table.rows] == [[True, False], [False, True]]
+        columns = [place for place, title in enumerate(found.header) if title.startswith(start)]
+        assert [[bool(row[place]) for place in columns] for row in found.rows] == [[True, False], [False, True]]
 
 
 def test_the_paired_test_is_the_exact_binomial():
-    assert paired_test({"wrong_pairs": "0 1 2 3 4 5 6 9"}, {"wrong_pairs": "8 9"}) == (7, 1, pytest.approx(2 * 9 / 256))
-    assert paired_test({"wrong_pairs": ""}, {"wrong_pairs": ""}) == (0, 0, 1)
+    assert mcnemar("0 1 2 3 4 5 6 9", "8 9") == (7, 1, pytest.approx(2 * 9 / 256))
+    assert mcnemar("", "") == (0, 0, 1)
 
 
 def test_the_pareto_front():
     assert pareto_front([(2, 90), (1, 91), (3, 95), (3, 94), (4, 95), (0.5, 80)]) == [(0.5, 80), (1, 91), (3, 95)]
+
+
+def test_the_report_leads_with_one_full_row_a_model():
+    report = table(ROOT / "eval/results")
+    first = next(iter(report.by_title.values()))
+    names = {result.model.name for result in read_results(ROOT / "eval/results")}
+    assert sorted(row[0] for row in first.rows) == sorted(names) and all(map(all, first.rows))
+    labels = {text.get_text() for text in report.plots[first.title].axes[0].texts}
+    assert labels >= names - {"eigenfaces"}
+
+
+def test_a_suite_of_folders_gets_a_paired_test(exported):
+    photos = write_files(Path("people"), people_files([f"p{n}" for n in range(30)], 4))
+    results = evaluate(
+        [exported / "tiny.float.onnx", exported / "tiny.float.tflite", "facelet_xs"], suite=photos, seconds=0
+    )
+    paired = table(results, against="tiny.float.onnx").by_title["Paired tests"]
+    rows = {(row[0], row[1]): dict(zip(paired.header, row, strict=True)) for row in paired.rows}
+    twin = rows["tiny (synthetic)", "float TFLite"]
+    assert (twin["95% interval"], twin["Differs"]) == ("+0.00 to +0.00", "no")
+    other = rows["facelet_xs", "int8 ONNX"]
+    low, high = map(float, other["95% interval"].split(" to "))
+    assert low < float(other["Points"]) < high

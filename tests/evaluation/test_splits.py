@@ -7,13 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scoring_helpers import scored, stand_in
 
 from facelet.evaluation.camera import Camera, in_the_dark, open_camera, photographed
-from facelet.evaluation.distance import PIXELS, Goal, least_pixels
 from facelet.evaluation.embeddings import Embeddings
-from facelet.evaluation.models import Model
-from facelet.evaluation.pose import pitch_kept
-from facelet.evaluation.splits import score
+from facelet.evaluation.protocols.distance import PIXELS, Distance, least_pixels
+from facelet.evaluation.results import read_suite
 from facelet.evaluation.suites import open_suite
 from facelet.evaluation.trial import Grouping, Trial, read_groups
 from facelet.runtime import FaceletError, Matcher
@@ -35,7 +34,7 @@ def read(crops):
 
 def trial(suite, threshold=0.6, groups=None):
     return Trial(
-        Embeddings(Model({"name": "a", "precision": "b", "format": "c"}, "", read, None)),
+        Embeddings(stand_in(read)),
         suite,
         Matcher(fixed=threshold),
         groups=groups or (),
@@ -51,12 +50,12 @@ def test_the_pose_map_keeps_yaw_and_pitch_apart(tmp_path):
         for series in (1, 2)
         for n, (pitch, yaw) in enumerate(views)
     }
-    found = score(trial(open_suite("pose", write_files(tmp_path / "pose", files))))
+    found = scored(trial(open_suite("pose", write_files(tmp_path / "pose", files))))
     frontal, several = found["enrolment"].values()
     assert list(zip(frontal["map"]["pitch"], frontal["map"]["yaw"], strict=True)) == views
     assert frontal["map"]["cosine"] == [1] * 6 + [0.866] * 3 + [0.5] * 3
     assert (frontal["tar"], frontal["far"], several["tar"]) == (75, 0, 100)
-    assert (pitch_kept(found, -20), pitch_kept(found, 45)) == (1, 0.5)
+    assert (read_suite(found).figures.kept_at(-20), read_suite(found).figures.kept_at(45)) == (1, 0.5)
 
 
 def test_pose_templates(tmp_path):
@@ -67,7 +66,7 @@ def test_pose_templates(tmp_path):
         tmp_path,
         {f"test/{name}": data for name, data in names.items()} | {"test_posetemp_imglist.txt": "\n".join(names)},
     )
-    by_pose = score(trial(open_suite("vggface2_pose", tmp_path / "test")))["by_pose"]
+    by_pose = scored(trial(open_suite("vggface2_pose", tmp_path / "test")))["by_pose"]
     assert by_pose["frontal to profile"] == {"cosine": 0.5, "tar": 0} and by_pose["profile to three-quarter"] == {
         "cosine": 0.866,
         "tar": 100,
@@ -95,17 +94,17 @@ def test_identification_and_groups(folders, tmp_path):
         )
         / "groups.csv"
     )
-    found = score(trial(folders, groups=groups), "identify")["galleries"]["2"]
+    found = scored(trial(folders, groups=groups), "identify")["galleries"]["2"]
     assert (found["rank1"], found["strangers_accepted"]) == (100, 0) and found["named_rightly"] == pytest.approx(
         66.7, abs=5
     )
     assert [found["groups"][name]["named_rightly"] for name in ("hard", "easy", "(not listed)")] == [0, 100, 100]
-    assert score(trial(folders, threshold=-1), "identify")["galleries"]["2"]["strangers_accepted"] == 100
-    verified = score(trial(folders, groups=groups))
+    assert scored(trial(folders, threshold=-1), "identify")["galleries"]["2"]["strangers_accepted"] == 100
+    verified = scored(trial(folders, groups=groups))
     assert verified["groups"]["hard"] == {"genuine": 2, "impostors": 4, "tar": 0, "far": 0}
     assert verified["at_threshold"] == {"genuine": 6, "impostors": 60, "tar": 66.667, "far": 0}
     with pytest.raises(FaceletError, match="names nobody"):
-        score(trial(folders, groups=(Grouping("", {"someone": "else"}),)))
+        scored(trial(folders, groups=(Grouping("", {"someone": "else"}),)))
 
 
 def test_each_column_under_a_header_is_a_grouping(folders, tmp_path):
@@ -133,9 +132,9 @@ def test_one_photo_a_person_counts_strangers_by_group(tmp_path):
         return np.stack([axes.get(crop.tobytes(), np.ones(PEOPLE, "f4")) for crop in crops])
 
     groups = (Grouping("", {f"p{person}": "alike" if person < 3 else "apart" for person in range(PEOPLE)}),)
-    model = Model({"name": "a", "precision": "b", "format": "c"}, "", embed, None)
+    model = stand_in(embed)
     suite = open_suite(str(write_files(tmp_path / "set", files)))
-    found = score(Trial(Embeddings(model), suite, Matcher(fixed=0.6), groups=groups))
+    found = scored(Trial(Embeddings(model), suite, Matcher(fixed=0.6), groups=groups))
     named = {group: figures["named"] for group, figures in found["strangers"].items()}
     assert named == {"everyone": pytest.approx(50, abs=6), "alike": 100, "apart": 0}
     assert found["strangers"]["alike"] == {
@@ -145,10 +144,10 @@ def test_one_photo_a_person_counts_strangers_by_group(tmp_path):
         "named": 100,
         "named_rightly": None,
     }
-    disguised = score(Trial(Embeddings(model), suite, Matcher(fixed=0.6)), "disguised")["disguised"]
+    disguised = scored(Trial(Embeddings(model), suite, Matcher(fixed=0.6)), "disguised")["disguised"]
     assert disguised["masked"]["matched"] == 100
     with pytest.raises(FaceletError, match="needs two photos"):
-        score(trial(suite), "identify")
+        scored(trial(suite), "identify")
 
 
 def test_the_pinhole_camera():
@@ -175,12 +174,8 @@ def test_on_photos_a_missed_face_is_a_failure(tmp_path):
     suite = open_suite(
         str(write_files(tmp_path / "set", {name: archive.read(name) for name in archive.namelist()[:12]}))
     )
-    anyone = Model(
-        {"name": "a", "precision": "b", "format": "c"}, "", lambda crops: np.ones((len(crops), 2), np.float32), None
-    )
-    found = score(
-        Trial(Embeddings(anyone), suite, Matcher(fixed=0.5)), "distance", Goal({"module": open_camera("module")})
-    )
+    anyone = stand_in(lambda crops: np.ones((len(crops), 2), np.float32))
+    found = scored(Trial(Embeddings(anyone), suite, Matcher(fixed=0.5)), Distance(["module"]))
     assert found["degraded"] == "photos, before detection" and found["missed"][0] > 30 and found["missed"][-1] == 0
     assert np.add(found["tar"], found["missed"]) == pytest.approx(100, abs=0.01)
 

@@ -1,6 +1,5 @@
 import json
 import shutil
-import subprocess
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,23 +10,22 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 from facelet.data.datasets import load_data
-from facelet.device.footprint import arena_estimate
 from facelet.evaluation.metrics import all_pairs
 from facelet.evaluation.thresholds import fit_thresholds
 from facelet.export import files, pipeline
 from facelet.export.finetune import finetune
 from facelet.export.fold import fold
 from facelet.export.gate import Budget, Judge, int8_fault
-from facelet.export.integers import Limits
 from facelet.export.onnx_writer import write_onnx
-from facelet.export.quantize import dequantized, quantize
+from facelet.export.quantize import quantize
+from facelet.export.quantized import WeightLimits
+from facelet.export.trace import trace
 from facelet.export.untrained import export_untrained
 from facelet.models.backbones import BackboneConfig
 from facelet.models.inference import as_tensor
 from facelet.models.weights import load_trained
 from facelet.runtime import Embedder
 from facelet.runtime.embedder import unit
-from facelet.runtime.metadata import self_test_input
 from facelet.training.compose import compose
 from helpers import QUICK, drawn, largest_pair_product, people_files, write_files
 
@@ -112,8 +110,8 @@ def test_past_its_budget_export_writes_no_model(trained_run, facelet):
 
 
 def test_a_wrong_conversion_is_caught(trained_run, facelet, monkeypatch):
-    def faulty(backbone, size):
-        graph = fold(backbone, size)
+    def faulty(traced):
+        graph = fold(traced)
         graph.ops[-1].bias += 0.1
         return graph
 
@@ -142,12 +140,14 @@ def test_benchmark_photos_are_not_calibrated_on(trained_run, tmp_path, facelet, 
 
 
 def test_fine_tuning_brings_coarse_weights_closer(trained_run):
-    (faces, _), coarse = load_data(compose(*QUICK).data), Limits(15, 16)
-    quantized = quantize(fold(load_trained(trained_run).backbone, 56), faces.take(faces.sample(64)), {"coarse": coarse})
+    (faces, _), coarse = load_data(compose(*QUICK).data), WeightLimits(15, 16)
+    quantized = quantize(
+        fold(trace(load_trained(trained_run).backbone, 56)), faces.take(faces.sample(64)), {"coarse": coarse}
+    )
     graph, pixels = quantized.graph, as_tensor(drawn(16), 56)
 
     def error(integers):
-        return (graph.run(pixels, lambda op, *x: dequantized(op, integers)(*x)) - graph.run(pixels)).norm()
+        return (graph.run(pixels, lambda op, *x: op.dequantized(integers)(*x)) - graph.run(pixels)).norm()
 
     tuned = finetune(graph, quantized.formats["coarse"], coarse, faces, 120)
     assert error(tuned) < 0.95 * error(quantized.formats["coarse"])
@@ -161,33 +161,3 @@ def test_your_own_backbone_trains_and_exports(facelet, monkeypatch):
     assert "backbone=test_fold:Own" in facelet.fails("export", "checkpoint=run")
     facelet("export", "checkpoint=run", "backbone=test_fold:Own", "crops=64")
     assert Embedder("exports/own/own.int8.tflite").embed(drawn(1)).shape == (1, 128)
-
-
-@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
-def test_the_c_array_compiles_and_tests_itself(exported):
-    Path("main.c").write_text("""
-#include <stdio.h>
-#include "tiny.h"
-int main(void) {
-  static int8_t input[TINY_INPUT_BYTES], zeros[TINY_OUTPUTS];
-  tiny_self_test_input(input);
-  fwrite(tiny_model, 1, TINY_MODEL_BYTES, stdout);
-  fwrite(input, 1, sizeof input, stdout);
-  fwrite(tiny_self_test_output, 1, TINY_OUTPUTS, stdout);
-  return !tiny_self_test_passes(tiny_self_test_output) || tiny_self_test_passes(zeros) || (uintptr_t)tiny_model % 16;
-}""")
-    subprocess.run(
-        ["cc", "-std=c11", "-Wall", "-Wextra", "-Werror", "-I", exported / "c", "main.c", exported / "c/tiny.c"],
-        check=True,
-    )
-    model, crop = (exported / "tiny.int8.tflite").read_bytes(), (self_test_input(56).astype(int) - 128).astype(np.int8)
-    interpreter = Interpreter(model_content=model)
-    interpreter.allocate_tensors()
-    interpreter.set_tensor(interpreter.get_input_details()[0]["index"], crop)
-    interpreter.invoke()
-    output = interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
-    assert (
-        subprocess.run(["./a.out"], check=True, capture_output=True).stdout == model + crop.tobytes() + output.tobytes()
-    )
-    header = (exported / "c/tiny.h").read_text()
-    assert "(resolver).AddDepthwiseConv2D();" in header and f"TINY_ARENA_BYTES {arena_estimate(model)}" in header

@@ -1,23 +1,17 @@
-import numpy as np
 import pytest
 import torch
+from export_helpers import CROPS, assert_all_files_compute, run
 from torch import nn
 from torch.nn import functional as F
 
-from facelet.device.footprint import operators
-from facelet.export.files import WEIGHT_LIMITS, WRITERS
+from facelet.export.files import WEIGHT_LIMITS
 from facelet.export.fold import fold
-from facelet.export.quantize import damage, dead_channels, dequantized, quantize, simulated
+from facelet.export.quantize import damage, dead_channels, quantize
+from facelet.export.trace import UnsupportedOps, trace
 from facelet.export.untrained import untrained
-from facelet.models.backbones import BACKBONES, BackboneConfig
-from facelet.models.inference import as_tensor
-from facelet.runtime import FaceletError
+from facelet.models.backbones import BackboneConfig
 from facelet.runtime.embedder import unit
-from facelet.runtime.engines import ENGINES
-from facelet.runtime.images import shrink
-from helpers import drawn
-
-CROPS = drawn(16)
+from facelet.runtime.shapes import InputShape
 
 
 class Own(nn.Module):
@@ -55,63 +49,42 @@ def small(name, size, activation="relu"):
     return disturbed(untrained(name, BackboneConfig(name, 0.25, 0.4, activation, 32), size)[0].backbone)
 
 
-def run(kind, graph, integers):
-    engine = ENGINES[f".{kind}"](WRITERS[kind](graph, integers, ""), 1)
-    return np.concatenate([engine.invoke(engine.prepare(crop[None])) for crop in shrink(CROPS, graph.size)]), engine
-
-
-CASES = [(name, size, "relu") for name in BACKBONES for size in (56, 112)]
+CASES = [(name, size, "relu") for name in ("faceletnet", "mobilefacenet", "mobilenetv2") for size in (56, 112)]
 CASES += [("mobilefacenet", 56, "prelu"), ("mobilenetv2", 56, "relu6"), ("own", 56, "prelu")]
+CASES += [("faceletnet", InputShape(112, 96, 1), "relu"), ("mobilefacenet", InputShape(45, 35), "relu")]
 
 
 @pytest.mark.parametrize(("name", "size", "activation"), CASES)
 def test_all_four_files_compute_the_network(name, size, activation):
     network = disturbed(Own()) if name == "own" else small(name, size, activation)
-    expected, graph = network(as_tensor(CROPS, size).contiguous()).detach().numpy(), fold(network, size)
-    quantized = quantize(graph, CROPS, WEIGHT_LIMITS)
-    np.testing.assert_allclose(
-        quantized.graph.run(as_tensor(CROPS, size)), expected, atol=2e-3 * np.abs(expected).max()
+    ops = assert_all_files_compute(network, size)
+    assert name == "own" or set(ops) <= {"CONV_2D", "DEPTHWISE_CONV_2D", "ADD", "RESHAPE"}
+
+
+def test_all_unsupported_ops_are_named_at_once():
+    extra = nn.Sequential(
+        nn.GELU(), nn.GroupNorm(2, 8), nn.GELU(), nn.Conv2d(8, 8, 3, padding=1, padding_mode="reflect")
     )
-    for kind, integers in quantized.formats.items():
-        np.testing.assert_allclose(run(kind, graph, None)[0], expected, atol=1e-3 * np.abs(expected).max())
-        outputs, engine = run(kind, graph, integers)
-        # Random deep networks amplify rounding. So the bound is on the error, as a multiple of what rounding explains.
-        rounding = np.linalg.norm(simulated(quantized.graph, integers, CROPS).numpy() - expected)
-        assert np.linalg.norm(outputs - expected) < 1.25 * rounding < 0.5 * np.linalg.norm(expected)
-        left = engine.delegation()["left"]
-        assert [op.upper() for op in left if op != "Conv"] == ["PRELU"] * (activation == "prelu")
-    if activation != "prelu":
-        content = WRITERS["tflite"](graph, quantized.formats["tflite"], "")
-        assert set(operators(content)) <= {"CONV_2D", "DEPTHWISE_CONV_2D", "ADD", "RESHAPE"}
-
-
-@pytest.mark.parametrize(
-    ("layer", "said"),
-    [
-        (nn.GELU(), "GELU at extra"),
-        (nn.MaxPool2d(3, 1, 1), "MaxPool2d at extra"),
-        (nn.Conv2d(8, 8, 1, groups=2), "Conv2d at extra"),
-    ],
-)
-def test_an_unsupported_op_is_named(layer, said):
-    with pytest.raises(FaceletError, match=f"{said} cannot be exported"):
-        fold(Own(extra=layer), 56)
+    with pytest.raises(UnsupportedOps) as refusal:
+        trace(Own(extra=extra), 56)
+    listed = "gelu at extra.0 and 1 more; native_group_norm at extra.1; reflection_pad2d at extra.3"
+    assert str(refusal.value).endswith(listed)
 
 
 def test_dead_channels_get_valid_scales_and_biases():
-    graph = fold(small("faceletnet", 56), 56)
+    graph = fold(trace(small("faceletnet", 56), 56))
     op = graph.convs[3]
     op.weight[0], op.weight[1], op.bias[:2] = 0, 1e-20, 0.5
     assert dead_channels(graph) == 2
     quantized = quantize(graph, CROPS, WEIGHT_LIMITS)
     for kind, integers in quantized.formats.items():
         rebased = quantized.graph.convs[3]
-        torch.testing.assert_close(dequantized(rebased, integers).bias[:2], rebased.bias[:2], rtol=1e-3, atol=0)
+        torch.testing.assert_close(rebased.dequantized(integers).bias[:2], rebased.bias[:2], rtol=1e-3, atol=0)
         assert (unit(run(kind, graph, integers)[0]) * unit(run(kind, graph, None)[0])).sum(1).mean() > 0.97
 
 
 def test_a_planted_outlier_layer_ranks_first():
-    graph = fold(small("faceletnet", 56), 56)
+    graph = fold(trace(small("faceletnet", 56), 56))
     last = graph.ops[-1]
     before = graph.ops[-2]
     # A large offset that the next layer takes away again, on a tensor that an activation keeps from being centred.

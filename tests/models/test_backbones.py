@@ -8,19 +8,21 @@ import timm
 import torch
 from torch import nn
 
-from facelet.evaluation.models import open_models
+from facelet.evaluation.models import open_model
 from facelet.export.fold import fold
+from facelet.export.trace import trace
 from facelet.models.backbones import BackboneConfig, build_backbone
 from facelet.models.imagenet import load_imagenet
+from facelet.models.tensor_files import read_safetensors
 from facelet.models.third_party import load_timm
-from facelet.models.weights import load_trained, read_safetensors
+from facelet.models.weights import load_trained
 from facelet.runtime import FaceletError, Preprocessing
 from helpers import drawn
 
 
 @pytest.mark.parametrize(("size", "macs"), [(112, 221), (56, 56)])
 def test_mobilefacenet_has_its_papers_size(size, macs):
-    graph = fold(build_backbone(BackboneConfig(), size), size)
+    graph = fold(trace(build_backbone(BackboneConfig(), size), size))
     assert round(graph.macs / 1e6) == macs
     assert size == 56 or round(sum(op.weight.numel() + op.bias.numel() for op in graph.convs) / 1e6, 2) == 0.99
 
@@ -74,5 +76,5 @@ def test_edgeface_loads_in_the_forms_its_makers_release(tmp_path, monkeypatch):
             torch.ao.quantization.quantize_dynamic(wrapped, {nn.Linear}).state_dict(), tmp_path / "edgeface_xxs_q.pt"
         )
     monkeypatch.setenv("FACELET_MODELS", str(tmp_path))
-    (model,) = open_models(["edgeface_xxs"])
+    (model,) = open_model("edgeface_xxs")
     assert np.abs(model.raw(crops) - expected.numpy()).max() < 0.03 * expected.abs().max()

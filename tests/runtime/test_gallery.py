@@ -193,3 +193,11 @@ def test_the_index_follows_every_change(steps):
             elif action == "look":
                 everyone = [(each.name, bytes(vector)) for each in expected.values() for vector in each.vectors]
                 assert rows(*gallery.index()) == sorted(everyone)
+
+
+def test_the_layout_without_names_has_the_firmwares_own_counts():
+    people = [Person(f"p{n}", np.eye(8, dtype="f4")[n : n + 1], ("front",)) for n in range(8)]
+    assert list(to_flash(people[:3], named=False)[4:9]) == [0, 3, 3, 7, 5]  # head, tail, count, size, confirm_times
+    assert list(to_flash(people, named=False, capacity=8, confirmations=3)[4:9]) == [0, 0, 8, 8, 3]
+    with pytest.raises(FaceletError, match="8 people do not fit a list of 7"):
+        to_flash(people, named=False)

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from facelet.commands.export import ExportOptions, _run_data
+from facelet.api.export_options import ExportOptions, run_data
 from facelet.data.config import DataConfig
 from facelet.data.datasets import Listing
 from facelet.evaluation.camera import at_pixels
@@ -65,7 +65,7 @@ def test_export_holds_out_whom_the_run_did_after_the_data_has_changed(tmp_path):
     held_out = sorted(json.loads(Path("run/held_out.json").read_text())["people"])
 
     def exported():
-        return _run_data(ExportOptions("run"), Path("run/weights.safetensors"), load_trained("run").training)[1].people
+        return run_data(ExportOptions("run"), Path("run/weights.safetensors"), load_trained("run").training)[1].people
 
     assert len(held_out) == 4 and exported() == held_out
     write_files(photos, people_files(["a newcomer"]))

@@ -133,7 +133,7 @@ def test_fine_tuning_takes_the_backbone_and_makes_a_new_head(trained_run, tmp_pa
     photos = write_files(tmp_path / "photos", people_files(pictures=6))
     train(compose(f"init={trained_run}", f"data.path={photos}", "steps=4", "batch=8", "trainer.checks=1", "out=run"))
     before, after = load_trained(trained_run), load_trained("run")
-    assert (after.config, after.size) == (before.config, 56) and after.training["synthetic"]
+    assert (after.config, after.shape.size) == (before.config, 56) and after.training["synthetic"]
     old, new = (unit(raw_embeddings(model.backbone, 56, drawn(8))) for model in (before, after))
     assert 0.7 < (old * new).sum(1).mean() < 0.99999
     assert float(metrics("run")[-1]["accuracy"]) > 0.6  # chance is a third

@@ -8,8 +8,8 @@ import numpy as np
 
 from facelet.evaluation.embeddings import Embeddings
 from facelet.evaluation.metrics import all_pairs
-from facelet.evaluation.models import open_models
-from facelet.evaluation.splits import score
+from facelet.evaluation.models import open_model
+from facelet.evaluation.scoring import score
 from facelet.evaluation.suites import open_suite
 from facelet.evaluation.thresholds import fit_thresholds
 from facelet.evaluation.trial import Trial
@@ -18,7 +18,7 @@ from facelet.runtime.probe import processor
 
 
 def bench_evaluate(model_name: str, suite_name: str, scale: float) -> dict[str, Any]:
-    suite, (model, *_), inside = open_suite(suite_name), open_models([model_name]), [0.0]
+    suite, (model, *_), inside = open_suite(suite_name), open_model(model_name), [0.0]
     engine = model.timed_call.func.__self__  # type: ignore[attr-defined]
     invoke = engine.invoke
 

@@ -1,7 +1,7 @@
 """Memory of a training run that streams its images, at two sizes of dataset."""
 
 import os
-import resource
+import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -28,7 +28,17 @@ def _peak_megabytes(scratch: Path, count: int) -> int:
         trainer=TrainerConfig(accelerator="cpu", checks=1),
     )
     train(config)
-    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6)
+    return round(_peak_bytes() / 1e6)
+
+
+def _peak_bytes() -> int:
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def bench_memory(scale: float) -> dict[str, Any]:

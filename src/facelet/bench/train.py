@@ -61,15 +61,15 @@ def _baseline(config: TrainConfig, steps: int) -> dict[str, float]:
     hardware = choose_hardware(config.trainer)
     gpu = torch.backends.cudnn.benchmark = hardware.gpu
     device = torch.device("cuda" if gpu else "cpu")
-    photos = _Photos(Path(config.data.path), config.size)
+    photos = _Photos(Path(config.data.path), config.shape.side)
     sampler = RandomSampler(photos, num_samples=config.batch * (steps + _WARMUP))
     workers = min(12, joblib.cpu_count())
     loader = DataLoader(
         photos, config.batch, sampler=sampler, num_workers=workers, pin_memory=gpu, multiprocessing_context="fork"
     )
     backbone, augment = (
-        build_backbone(config.backbone, config.size).to(device),
-        Augment(config.augment, config.size).to(device),
+        build_backbone(config.backbone, config.shape.side).to(device),
+        Augment(config.augment, config.shape.side).to(device),
     )
     head = HEADS[config.head.name](config.head, config.backbone.embedding, photos.classes).to(device)
     optimizer = torch.optim.AdamW([*backbone.parameters(), *head.parameters()])

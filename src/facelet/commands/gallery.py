@@ -7,9 +7,10 @@ from typing import Annotated
 import typer
 
 from facelet.commands.flags import AsJson, new_app, runner
-from facelet.commands.recognition import GalleryPath, open_embedder, open_gallery
+from facelet.commands.recognition import GalleryPath, open_gallery
+from facelet.runtime.embedder import Embedder
 from facelet.runtime.errors import require
-from facelet.runtime.espressif import from_flash, to_flash
+from facelet.runtime.espressif import USUAL_CAPACITY, USUAL_CONFIRMATIONS, from_flash, to_flash
 from facelet.runtime.files import write_atomic
 
 app = new_app()
@@ -39,13 +40,25 @@ def remove(names: list[str], gallery: GalleryPath) -> None:
 
 
 @app.command()
-def export(out: Path, gallery: GalleryPath, names: Names = True) -> None:
+def export(
+    out: Path,
+    gallery: GalleryPath,
+    names: Names = True,
+    capacity: Annotated[
+        int, typer.Option(min=1, max=255, help="The size in the firmware's face_id_init.")
+    ] = USUAL_CAPACITY,
+    confirmations: Annotated[int, typer.Option(min=1, max=255, help="Its confirm_times.")] = USUAL_CONFIRMATIONS,
+) -> None:
     """Write Espressif's flash layout. That file is not encrypted."""
     require(not out.exists(), f"{out} exists already")
+    usual = (capacity, confirmations) == (USUAL_CAPACITY, USUAL_CONFIRMATIONS)
+    require(usual or not names, "--capacity and --confirmations have no effect without --no-names")
     with open_gallery(gallery) as people:
         everyone = people.people()
-    write_atomic(out, to_flash(everyone, named=names), private=True)
+    write_atomic(out, to_flash(everyone, named=names, capacity=capacity, confirmations=confirmations), private=True)
     print(f"Wrote {len(everyone)} to {out}. The board must run the same model: {people.model}.")
+    if not names:
+        print(f"Its firmware must call face_id_init(&list, {capacity}, {confirmations}).")
 
 
 @app.command("import")
@@ -56,7 +69,7 @@ def import_flash(
     names: Names = True,
 ) -> None:
     """Add the people in Espressif's flash layout."""
-    embedder = open_embedder(model)
+    embedder = Embedder(model)
     require(partition.stat().st_size <= _MAX_PARTITION, f"{partition} is over the limit of {_MAX_PARTITION >> 20} MiB")
     found = from_flash(partition.read_bytes(), embedder.dimensions, named=names)
     with open_gallery(gallery, embedder, create=True) as people, people.writing():

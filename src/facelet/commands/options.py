@@ -1,73 +1,53 @@
 """`key=value` arguments for the commands that need no config groups."""
 
 import ast
+import dataclasses
 import inspect
 import itertools
-import os
-import re
 import textwrap
-from typing import TypeVar, cast
+from collections.abc import Sequence
+from typing import Any, cast
 
 from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
-from facelet.data.settings import explain
-from facelet.runtime.errors import FaceletError, require
-
-Options = TypeVar("Options")
+from facelet.runtime.errors import require
 
 
-def describe(schema: type) -> str:
-    """Help text from a dataclass: its docstring, then each field with its default and its own docstring."""
-    classes = (ast.parse(inspect.getsource(each)).body[0] for each in reversed(schema.__mro__[:-1]))
-    body = [node for each in classes for node in cast(ast.ClassDef, each).body if not isinstance(node, ast.FunctionDef)]
-    defaults = OmegaConf.to_container(OmegaConf.structured(schema))
-    lines = [inspect.getdoc(schema) or "", ""]
-    for node, following in itertools.pairwise([*body, None]):
-        if isinstance(node, ast.AnnAssign):
-            name = ast.unparse(node.target)
-            default = cast(dict[str, object], defaults)[name]
-            shown = ",".join(map(str, default)) if isinstance(default, list) else "" if default is None else default
-            lines.append(f"  {name}={shown}".replace("???", " (required)"))
-            if isinstance(following, ast.Expr) and following.lineno == (node.end_lineno or 0) + 1:
-                lines += textwrap.wrap(
-                    " ".join(ast.literal_eval(following.value).split()),
-                    100,
-                    initial_indent=" " * 6,
-                    subsequent_indent=" " * 6,
-                )
-    return "\n".join(lines)
+def _documented_fields(schema: type) -> dict[str, str]:
+    """Each field's own docstring, in the order of the source, from the base classes down."""
+    found = {}
+    for each in filter(dataclasses.is_dataclass, reversed(schema.__mro__)):
+        body = cast(ast.ClassDef, ast.parse(inspect.getsource(each)).body[0]).body
+        for node, following in itertools.pairwise([*body, None]):
+            if isinstance(node, ast.AnnAssign):
+                text = ast.literal_eval(following.value) if isinstance(following, ast.Expr) else ""
+                found[ast.unparse(node.target)] = " ".join(text.split())
+    return found
 
 
-def _is_path(text: str) -> bool:
-    """With or without a suite's `@split`."""
-    return any(os.path.exists(os.path.expanduser(each)) for each in (text, text.rpartition("@")[0]))
+def describe(schemas: Sequence[type]) -> str:
+    """Help from dataclasses: each one's docstring, then its fields with their defaults. A key is explained once."""
+    lines, explained = [], set()
+    for schema in schemas:
+        defaults = cast(dict[str, Any], OmegaConf.to_container(OmegaConf.structured(schema)))
+        lines += [inspect.getdoc(schema) or "", ""]
+        for name, text in _documented_fields(schema).items():
+            if name in defaults:
+                default = defaults[name]
+                shown = ",".join(map(str, default)) if isinstance(default, list) else default
+                lines.append(f"  {name}={'' if shown is None else shown}")
+                if name not in explained:
+                    lines += textwrap.wrap(text, 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
+                explained.add(name)
+        lines.append("")
+    return "\n".join(lines).rstrip()
 
 
-def _items(text: str) -> list[str]:
-    """Commas part a list, and brackets may enclose it, except where they are in the name of a file that exists."""
-    enclosed = text.startswith("[") and text.endswith("]") and not _is_path(text)
-    pieces, items = (text[1:-1] if enclosed else text).split(","), []
-    while pieces:
-        count = next((count for count in range(len(pieces), 1, -1) if _is_path(",".join(pieces[:count]).strip())), 1)
-        items.append(",".join(pieces[:count]).strip())
-        del pieces[:count]
-    return list(filter(None, items))
-
-
-def parse(schema: type[Options], arguments: list[str]) -> Options:
-    """Values are taken as typed, so a path needs no quoting. A list is `a,b` or `[a,b]`."""
+def parse(arguments: list[str], *schemas: type) -> dict[str, Any]:
+    """The texts by key, for `facelet.api`. With `--help`, the schemas are described instead."""
     if {"-h", "--help"} & set(arguments):
-        print(describe(schema))
+        print(describe(schemas))
         raise SystemExit
-    config = OmegaConf.structured(schema)
-    try:
-        for argument in arguments:
-            key, equals, text = argument.partition("=")
-            require(equals, f"{argument} is not of the form key=value (see --help)")
-            text = re.sub(r"(\\*)\$\{", lambda match: 2 * match[1] + r"\${", text)  # not an interpolation
-            is_list = OmegaConf.is_list(OmegaConf.select(config, key))
-            OmegaConf.update(config, key, _items(text) if is_list else None if text == "null" else text, merge=False)
-        return cast(Options, OmegaConf.to_object(config))
-    except OmegaConfBaseException as error:
-        raise FaceletError(explain(error)) from None
+    for argument in arguments:
+        require("=" in argument, f"{argument} is not of the form key=value (see --help)")
+    return dict(argument.split("=", 1) for argument in arguments)

@@ -12,11 +12,10 @@ import typer
 from facelet.runtime import Embedder, Gallery, Quality, Recognizer
 from facelet.runtime.detectors import BlazeFace, Detector, YuNet
 from facelet.runtime.errors import require
-from facelet.runtime.files import bundled
 
 GalleryPath = Annotated[Path, typer.Option("--gallery", help="The gallery file. Set FACELET_KEY to encrypt it.")]
 ModelPath = Annotated[
-    Path | None, typer.Option("--model", help="An exported file or a zoo name. By default the packaged model.")
+    Path | None, typer.Option("--model", help="A file, an export folder or a zoo name. By default the packaged model.")
 ]
 DetectorName = Literal["yunet", "blazeface-short", "blazeface-full", "mtcnn"]
 
@@ -26,11 +25,6 @@ def open_gallery(path: Path, embedder: Embedder | None = None, *, create: bool =
     key = os.environ.get("FACELET_KEY")
     require(key != "", "FACELET_KEY is set but empty")
     return Gallery(path, embedder, key=key, create=create)
-
-
-def open_embedder(model: Path | None) -> Embedder:
-    named = model and bundled("zoo") / model.name / f"{model.name}.int8.onnx"
-    return Embedder(named if model and not model.exists() and named and named.exists() else model)
 
 
 def open_detector(name: str) -> Detector:
@@ -64,7 +58,7 @@ def _recognizer(
     require(far == Recognizer.far or (cosine, distance) == (None, None), "--far has no effect beside a fixed threshold")
     quality = Quality(min_side, min_brightness, min_sharpness, *turn, max_yaw)
     threshold = cosine if distance is None else 1 - distance**2 / 2
-    embedder = open_embedder(model)
+    embedder = Embedder(model)
     if embedder.metadata and embedder.metadata.synthetic:
         typer.echo(f"{embedder.path} was made with synthetic faces, and is of no use on real ones", err=True)
     return Recognizer(embedder, open_detector(detector), quality, far, threshold)

@@ -30,7 +30,8 @@ def download(url: str, out: Path, expected: str) -> None:
                     bar.advance(task, file.write(block))
                     require(file.tell() <= MAX_BYTES, f"{url} sends more than {MAX_BYTES >> 30} GiB")
         except OSError as error:
-            raise FaceletError(f"{url} cannot be fetched: {first_line(error)}") from None
+            advice = f"Try again later, give --mirror URL, or put a copy of {out.name} in {out.parent}"
+            raise FaceletError(f"{url} cannot be fetched: {first_line(error)}. {advice}") from None
         require(sha256(partial) == expected, f"{url} did not send {out.name}: its SHA-256 is wrong")
 
 

@@ -19,8 +19,12 @@ class Sampler(ABC):
     """`weights` says how often each image is drawn, relative to the others."""
 
     def __init__(self, labels: Indices, batch: int, seed: int, rank: int, world: int, weights: Weights | None) -> None:
-        self.labels, self.batch, self.seed, self.weights = labels, batch, seed, weights
-        self.rank, self.world = rank, world
+        self.labels = labels
+        self.batch = batch
+        self.seed = seed
+        self.rank = rank
+        self.world = world
+        self.weights = weights
         self._offset = 0
 
     @abstractmethod
@@ -34,7 +38,8 @@ class Sampler(ABC):
     def _batch_number(self, step: int) -> int:
         return self._offset + step * self.world + self.rank
 
-    def _random(self, *keys: int) -> np.random.Generator:
+    def generator(self, *keys: int) -> np.random.Generator:
+        """The same for the same seed and `keys`."""
         return np.random.default_rng([self.seed, *(int(key) % 2**32 for key in keys)])
 
 
@@ -64,7 +69,7 @@ class Shuffled(Sampler):
         self._order = labels[:0]
 
     def _epoch_order(self, epoch: int) -> Indices:
-        random, count = self._random(0, epoch), len(self.labels)
+        random, count = self.generator(0, epoch), len(self.labels)
         order = random.permutation(count)
         if self.weights is None:
             return order
@@ -83,7 +88,7 @@ class Shuffled(Sampler):
             chosen[epochs == epoch] = self._order[places[epochs == epoch]]
         if not self._drawn:
             return chosen
-        random = self._random(1, step, self.rank)
+        random = self.generator(1, step, self.rank)
         drawn = np.searchsorted(self._cumulative, random.random(self._drawn) * self._cumulative[-1])
         return random.permutation(np.r_[chosen, drawn])
 
@@ -131,8 +136,8 @@ class PKSampler(Sampler):
 
     def __call__(self, step: int) -> Indices:
         wanted = min(self._p * self.world, len(self._people))
-        everyone = self._random(0, step).choice(self._people, wanted, replace=False, p=self._chances)
-        random = self._random(1, step, self.rank)
+        everyone = self.generator(0, step).choice(self._people, wanted, replace=False, p=self._chances)
+        random = self.generator(1, step, self.rank)
         people = np.resize(everyone, (self.world, self._p))[self.rank]
         picks = [np.resize(random.permutation(self._counts[person]), self.k) for person in people]
         chosen: Indices = self._by_person[(self._starts[people, None] + picks).ravel()]

@@ -1,7 +1,9 @@
 """What is wrong with a `key=value` setting, in plain words."""
 
 import dataclasses
+import re
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, MissingMandatoryValue
 
@@ -16,6 +18,15 @@ def explain(error: Exception) -> str:
         known = ", ".join(field.name for field in dataclasses.fields(error.object_type))
         return f"{key} is not a setting; choose from {known}"
     return f"{key}: {first_line(error)}" if key else first_line(error)
+
+
+def literal(value: Any) -> Any:
+    """With every `${` in it escaped, so that OmegaConf takes none for an interpolation."""
+    if isinstance(value, dict):
+        return {key: literal(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(literal, value))
+    return re.sub(r"(\\*)\$\{", lambda match: 2 * match[1] + r"\${", value) if isinstance(value, str) else value
 
 
 def refuse_idle(given: Iterable[str], idle: Mapping[str, str | None]) -> None:

@@ -1,11 +1,11 @@
 """Run a tool within a time limit, and turn its failure into one line."""
 
 import contextlib
-import os
 import shutil
-import signal
 import subprocess
 from collections.abc import Sequence
+
+import psutil
 
 from facelet.runtime.errors import FaceletError, debugging, require
 
@@ -22,6 +22,14 @@ def last_lines(log: str, mark: str = "") -> str:
     return " | ".join(line[:300] for line in kept if not line.startswith("Traceback"))
 
 
+def _kill_with_children(pid: int) -> None:
+    """They would keep the pipes open."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for process in (*psutil.Process(pid).children(recursive=True), psutil.Process(pid)):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
 def call(command: Sequence[str], *, what: str, timeout: float, stdin: bytes = b"", hint: str = "") -> tuple[bytes, str]:
     """Standard output, and standard error as text."""
     require(shutil.which(command[0]), f"{what} needs {command[0]}, which was not found{hint and ': '}{hint}")
@@ -30,8 +38,7 @@ def call(command: Sequence[str], *, what: str, timeout: float, stdin: bytes = b"
         try:
             out, err = process.communicate(stdin, timeout)
         except BaseException as error:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)  # with its children, which would keep the pipes open
+            _kill_with_children(process.pid)
             if isinstance(error, subprocess.TimeoutExpired):
                 raise FaceletError(f"{what} gave no answer within timeout={timeout:g} seconds") from None
             raise

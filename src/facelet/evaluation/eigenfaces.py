@@ -7,6 +7,7 @@ from sklearn.decomposition import PCA
 from facelet.data.faces import Faces
 from facelet.data.stores import digest
 from facelet.evaluation.models import Model
+from facelet.evaluation.records import ModelFacts
 from facelet.runtime.engines import Floats
 from facelet.runtime.images import Pixels, shrink
 from facelet.runtime.metadata import self_test_input
@@ -28,12 +29,16 @@ def eigenfaces(training: Faces) -> Model:
     def raw(crops: Pixels) -> Floats:
         return np.asarray((_grey(crops) - pca.mean_) @ matrix, np.float32)
 
-    facts = {"name": "eigenfaces", "precision": "float", "format": "numpy", "size": _SIZE, "embedding": matrix.shape[1]}
-    facts |= {"sha256": digest([training.fingerprint, _SIZE, _COMPONENTS, _CROPS]), "synthetic": training.synthetic}
-    crop = self_test_input(_SIZE)
-    return Model(
-        facts | {"bytes": matrix.nbytes, "macs": matrix.size},
-        f"scikit-learn {sklearn.__version__}",
-        raw,
-        lambda: raw(crop),
+    facts = ModelFacts(
+        name="eigenfaces",
+        precision="float",
+        format="numpy",
+        sha256=digest([training.fingerprint, _SIZE, _COMPONENTS, _CROPS]),
+        size=_SIZE,
+        embedding=matrix.shape[1],
+        bytes=matrix.nbytes,
+        macs=matrix.size,
+        synthetic=training.synthetic,
     )
+    crop = self_test_input(_SIZE)
+    return Model(facts, f"scikit-learn {sklearn.__version__}", raw, lambda: raw(crop))

@@ -28,7 +28,8 @@ class Embeddings:
     """Raw outputs are remembered by a hash of the crop, so suites and splits that share a picture share the work."""
 
     def __init__(self, model: Model, *, mirror: bool = False) -> None:
-        self.model, self.mirror = model, mirror
+        self.model = model
+        self.mirror = mirror
         self._known: dict[bytes, Floats] = {}
         self._stored = 0
 
@@ -58,8 +59,8 @@ class Embeddings:
     @property
     def _path(self) -> Path:
         facts = self.model.facts
-        identity = [facts["sha256"], facts.get("preprocessing"), self.model.engine, machine()["features"]]
-        if facts["format"] == "pytorch":  # a checkpoint is only half of its model, and the code may have changed
+        identity = [facts.sha256, facts.preprocessing, self.model.engine, machine()["features"]]
+        if facts.format == "pytorch":  # a checkpoint is only half of its model, and the code may have changed
             identity.append(self.model.raw(self_test_input(CROP)).round(3).tolist())
         return cache_folder() / "embeddings" / f"{digest(identity)[:16]}.npz"
 

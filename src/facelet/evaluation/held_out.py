@@ -3,15 +3,16 @@
 import fnmatch
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from facelet.data.config import MAIN_SET, VerificationConfig
-from facelet.data.datasets import Data
+from facelet.data.datasets import Data, load_held_out
 from facelet.data.faces import Faces
 from facelet.evaluation.camera import at_pixels
 from facelet.evaluation.metrics import FARS, MIN_FALSE_ACCEPTS, Flags, OperatingPoint, Scores, all_pairs
+from facelet.evaluation.suites import dev_path
 from facelet.runtime.engines import Floats
 from facelet.runtime.errors import require
 from facelet.runtime.images import Pixels
@@ -27,6 +28,7 @@ class Verified:
     eer: float
     rates: list[OperatingPoint]
     """TAR at each rate that the set supports. The last is the set's own figure."""
+    scores: Scores = field(repr=False)
 
     @property
     def tar(self) -> float:
@@ -49,7 +51,8 @@ def _matching(faces: Faces, pattern: str, name: str) -> Flags:
 
 class _HeldOutSet:
     def __init__(self, config: VerificationConfig, faces: Faces) -> None:
-        self.config, self.faces = config, faces
+        self.config = config
+        self.faces = faces
         self._enrolled = np.flatnonzero(_matching(faces, config.enrol, config.name))
         self._probes = np.flatnonzero(_matching(faces, config.probe, config.name))
         self._every_pair = len(self._enrolled) == len(self._probes) == len(faces) and not config.pixels
@@ -80,7 +83,7 @@ class _HeldOutSet:
         else:
             scores = self._scores(enrol(self.faces)[self._enrolled] @ probe(self.faces)[self._probes].T)
         fars = [self.config.far] if self.config.far else FARS[:3]
-        return Verified(scores.equal_error(), list(filter(None, map(scores.threshold, fars))))
+        return Verified(scores.equal_error(), list(filter(None, map(scores.threshold, fars))), scores)
 
     def _scores(self, cosines: Floats) -> Scores:
         genuine, impostor = self._pairs()
@@ -92,9 +95,15 @@ class _HeldOutSet:
 class HeldOutSets:
     """The main set, if there is one, and then the further ones."""
 
-    def __init__(self, data: Data) -> None:
-        main = [(VerificationConfig(MAIN_SET), data.dev)] if data.dev else []
-        self._sets = [_HeldOutSet(config, faces) for config, faces in main + data.further]
+    def __init__(self, data: Data, *, general: bool = False) -> None:
+        """`general` adds the CelebA dev set where it is installed, to show what a model forgets of other people."""
+        sets = ([(VerificationConfig(MAIN_SET), data.dev)] if data.dev else []) + data.further
+        if general and dev_path().exists() and not data.faces.synthetic:
+            celeba = load_held_out(str(dev_path()))
+            used = [data.faces, *(faces for _, faces in sets)]
+            if celeba.parts[0].fingerprint not in {part.fingerprint for faces in used for part in faces.parts}:
+                sets.append((VerificationConfig("celeba_dev"), celeba))
+        self._sets = [_HeldOutSet(config, faces) for config, faces in sets]
 
     def verify(self, embed: Embed, enrolled_by: Embed | None = None) -> dict[str, Verified]:
         """With `enrolled_by`, that model embeds the enrolled side, as in a gallery that it made."""

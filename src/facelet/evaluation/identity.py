@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar
 
 from facelet.data.stores import digest
+from facelet.evaluation.records import ModelFacts
 
 _INT8_FEATURES = {"amx_int8": "AMX", "avx512_vnni": "VNNI", "avx_vnni": "VNNI", "avx512f": "AVX-512", "avx2": "AVX2"}
 _INT8_FEATURES |= {"i8mm": "I8MM", "asimddp": "dot product", "asimd": "Neon"}
@@ -54,12 +55,13 @@ class ModelId:
     weights: str = field(default="", compare=False)
 
     @classmethod
-    def of(cls, facts: dict[str, Any]) -> Self:
-        stated, preprocessing = facts.get("preprocessing"), ""
-        if stated:
-            preprocessing = f"mean {_numbers(stated['mean'])} std {_numbers(stated['std'])}" + " BGR" * stated["bgr"]
-        kind = f"{facts['precision']}.{facts['format']}"
-        return cls(facts["sha256"], preprocessing, facts.get("code", ""), facts["name"], kind, facts.get("weights", ""))
+    def of(cls, facts: ModelFacts) -> Self:
+        words = []
+        if stated := facts.preprocessing:
+            words = [f"mean {_numbers(stated['mean'])}", f"std {_numbers(stated['std'])}"]
+            words += ["BGR"] if stated["bgr"] else []
+            words += [f"{key} {stated[key]}" for key in ("size", "output") if stated.get(key)]
+        return cls(facts.sha256, " ".join(words), facts.code or "", facts.name, facts.kind, facts.weights or "")
 
     @property
     def digest(self) -> str:
@@ -105,7 +107,7 @@ class SuiteId:
 
     @classmethod
     def of(cls, key: str, figures: dict[str, Any]) -> Self:
-        return cls(figures.get("name", key), figures["images_sha256"], figures["protocol_sha256"])
+        return cls(figures.get("name") or key, figures["images_sha256"], figures["protocol_sha256"])
 
     def labels(self) -> list[str]:
         return [self.name, *(f"{self.name} (data {digest([self.images, self.protocol])[:n]})" for n in (6, 64))]
@@ -131,8 +133,8 @@ class MachineId:
 
     @classmethod
     def of(cls, key: str, timing: dict[str, Any]) -> Self:
-        engine = (timing["engine"],) if "engine" in timing else ()
-        return cls(timing.get("place", key), tuple(timing.get("features", ())), engine)
+        engine = (timing["engine"],) if timing.get("engine") else ()
+        return cls(timing.get("place") or key, tuple(timing.get("features") or ()), engine)
 
     def labels(self) -> list[str]:
         best = next((title for name, title in _INT8_FEATURES.items() if name in self.features), "features unknown")

@@ -16,7 +16,7 @@ from facelet.data.pairs import is_pair_list, read_pairs
 from facelet.data.prepare import Preparation
 from facelet.data.survey import check_sheet, contact_sheet, counts, duplicates, survey
 from facelet.evaluation.embeddings import Embeddings
-from facelet.evaluation.models import open_models
+from facelet.evaluation.models import open_model
 from facelet.evaluation.suites import benchmark_crops, folds_of
 from facelet.runtime.embedder import unit
 from facelet.runtime.engines import Floats
@@ -37,7 +37,7 @@ def inspect_dataset(
         return _pair_list(path)
     if sheet:
         check_sheet(sheet)
-    embedder = Embeddings(open_models([model])[0]) if model else None
+    embedder = Embeddings(open_model(model)[0]) if model else None
     if is_pack(path):
         pack = Pack(path)
         thumbs = thumbnails(Faces.of([pack]))  # a damaged record raises

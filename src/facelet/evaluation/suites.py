@@ -82,6 +82,11 @@ class Suite:
         return copies if copies > _SLIPS * len(thumbs) else 0
 
     @property
+    def is_labelled(self) -> bool:
+        """A list of pairs may say which match, and not who anyone is."""
+        return self.pairs is None or self.pairs.named
+
+    @property
     def protocol(self) -> str:
         parts: tuple[np.ndarray, ...] = (self.pairs.rows, self.pairs.same, self.pairs.folds) if self.pairs else ()
         parts = parts if self.templates is None else (self.templates,)

@@ -1,9 +1,8 @@
 """What tables and plots call models and suites."""
 
 import re
-from typing import Any
 
-from facelet.evaluation.results import Result
+from facelet.evaluation.records import ModelFacts
 
 _TITLES = {"lfw": "LFW", "cfp_fp": "CFP-FP", "cfp_ff": "CFP-FF", "cplfw": "CPLFW", "calfw": "CALFW"}
 _TITLES |= {"synthetic": "Synthetic pairs", "pose": "Pointing'04", "vggface2_pose": "VGGFace2 poses"}
@@ -24,19 +23,20 @@ def suite_title(name: str) -> str:
     return _TITLES.get(base, base) + detail + " with mirror" * bool(mirror) + version
 
 
-def naming(model: dict[str, Any]) -> dict[str, str]:
-    untrained = model.get("training", {}).get("trained") is False
-    mark = " (not trained)" if untrained else " (synthetic)" if model.get("synthetic") else ""
-    return {
-        "Model": model["name"] + mark,
-        "File": f"{model['precision']} {_FORMATS.get(model['format'], model['format'])}",
-    }
+def model_title(model: ModelFacts) -> str:
+    if (model.training or {}).get("trained") is False:
+        return f"{model.name} (not trained)"
+    return f"{model.name} (synthetic)" if model.synthetic else model.name
 
 
-def suite_cell(name: str, figures: dict[str, Any]) -> str:
-    """The suite's title in a row of one model's figures, with what flatters them."""
-    return suite_title(name) + (f" ({figures['leak']})" if figures.get("leak") else "")
+def file_title(model: ModelFacts) -> str:
+    return f"{model.precision} {_FORMATS.get(model.format, model.format)}"
 
 
-def full_name(result: Result) -> str:
-    return ", ".join(naming(result["model"]).values())
+def naming(model: ModelFacts) -> dict[str, str]:
+    """The first cells of a row."""
+    return {"Model": model_title(model), "File": file_title(model)}
+
+
+def full_name(model: ModelFacts) -> str:
+    return f"{model_title(model)}, {file_title(model)}"

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 
 from facelet.data.faces import Faces
-from facelet.evaluation.leaks import refuse_test_data
 from facelet.evaluation.metrics import Labels, Scores, all_pairs
 from facelet.evaluation.thresholds import ENOUGH_PEOPLE, fit_thresholds, shifted_thresholds
 from facelet.export.crowding import MIN_COHORT, USUAL_COHORT, embed_cohort, learn_crowding
@@ -40,9 +39,8 @@ class Evidence:
     shared: float = 0.0
     """The estimated share of the held-out people who were trained on all the same, under other names."""
 
-    def __post_init__(self) -> None:
-        for faces in filter(None, (self.held_out, self.others)):
-            refuse_test_data(faces)
+    usual_cohort: int = USUAL_COHORT
+    """How many that is, when crowding has to be learned and `cohort` does not say."""
 
     @property
     def people(self) -> int:
@@ -71,7 +69,7 @@ class Evidence:
     @property
     def _cohort_size(self) -> int:
         available = len(self.others) if self.others and self.basis and not self._inherited else 0
-        return min(available, self.cohort or USUAL_COHORT) if available >= MIN_COHORT else 0
+        return min(available, self.cohort or self.usual_cohort) if available >= MIN_COHORT else 0
 
     def crowding_net(self, embed: Callable[[Pixels], Floats]) -> CrowdingNet | None:
         if self.others and self._cohort_size:

@@ -3,15 +3,17 @@
 A tensor after ReLU can only have its channels scaled, so that each fills the range. A residual stream takes any matrix.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
-from facelet.export.graph import INPUT, Graph, Op
-from facelet.export.observe import best_ranges, observe_channels
+from facelet.export.graph import Graph
+from facelet.export.observe import ChannelStatistics, best_ranges, observe_channels
+from facelet.export.ops import Conv, Op
 from facelet.export.shaping import best_mix
 from facelet.runtime.images import Pixels
+from facelet.runtime.metadata import INPUT
 
 _FLOOR = 0.4  # a channel that calibration hardly woke may be louder on other faces
 _DENSE_SHARE = 0.55  # a dense reader pays for the scaling with coarser weights, so it gets only this power of it
@@ -21,78 +23,111 @@ _DENSE_SHARE = 0.55  # a dense reader pays for the scaling with coarser weights,
 class Bases:
     """A tensor x is stored as `mix @ (x - shift)`."""
 
-    mixes: list[tuple[list[str], Tensor]]
-    """Tensors that share a matrix, or a vector of gains."""
-    shifts: dict[str, Tensor]
+    mixes: list[tuple[list[str], Tensor]] = field(default_factory=list)
+    """Tensors that share a (C, C) matrix, or (C,) gains."""
+    shifts: dict[str, Tensor] = field(default_factory=dict)
+
+    def mix_of(self, name: str) -> Tensor | None:
+        return next((mix.double() for names, mix in self.mixes if name in names), None)
 
 
-def _groups(graph: Graph) -> list[list[Op]]:
-    """Ops whose outputs must be changed alike, because sums and PReLU pass a change on. In running order."""
-    group_of = {op.name: [op] for op in graph.ops}
-    group_of[INPUT] = [Op("conv", INPUT, [], graph.shape(INPUT))]
-    for op in graph.ops:
-        for name in op.inputs if op.kind != "conv" else ():
-            if group_of[name] is not group_of[op.name]:
-                joined = group_of[name] + group_of[op.name]
-                group_of |= {member.name: joined for member in joined}
-    order = {name: place for place, name in enumerate(group_of)}
-    groups = {id(group): sorted(group, key=lambda op: order[op.name]) for group in group_of.values()}.values()
-    fixed = (INPUT, graph.ops[-1].name)
-    return [group for group in groups if not any(op.name in fixed or op.activation == "relu6" for op in group)]
+@dataclass
+class _Group:
+    """Ops whose outputs must be changed together, because their ties pass a change on."""
+
+    ops: list[Op]
+    readers: list[Conv]
+    """These take the change back."""
+
+    @property
+    def is_linear(self) -> bool:
+        return all(op.is_linear and not op.activation for op in self.ops)
+
+    @property
+    def is_stream(self) -> bool:
+        return self.is_linear and all(op.takes_any_basis for op in (*self.ops, *self.readers))
+
+    @property
+    def can_shift(self) -> bool:
+        """A reader's padding would not be shifted."""
+        return self.is_linear and not any(any(reader.pads) for reader in self.readers)
+
+
+def _groups(graph: Graph) -> list[_Group]:
+    pinned = {INPUT, graph.ops[-1].name, *(name for op in graph.ops for name in op.pins())}
+    return [
+        _Group([op for op in graph.ops if op.name in names], [op for op in graph.convs if op.inputs[0] in names])
+        for names in graph.groups(lambda op: [tie.input for tie in op.ties()])
+        if pinned.isdisjoint(names)
+    ]
 
 
 def choose_bases(graph: Graph, crops: Pixels) -> Bases:
-    groups = [
-        (group, [reader for op in group for reader in graph.readers(op.name) if reader.kind == "conv"])
-        for group in _groups(graph)
-    ]
-    linear = {op.name for group, _ in groups if not any(_bends(op) for op in group) for op in group}
-    streams = {
-        op.name for group, readers in groups if all(op.groups == 1 for op in group + readers) for op in group
-    } & linear
-    channels, bases = observe_channels(graph, crops, streams), Bases([], {})
-    for group, readers in groups:
-        names, seen = [op.name for op in group], [channels[op.name] for op in group]
-        shiftable = names[0] in linear and not any(any(reader.pads) for reader in readers)  # padding is not shifted
-        if names[0] in streams:
-            shifts: dict[str, Tensor] = {}
-            for op, each in zip(group, seen, strict=True):
-                mean = torch.cat(each.values).mean(0) * shiftable
-                shifts[op.name] = mean if op.kind == "conv" else shifts[op.inputs[0]] + shifts[op.inputs[1]]
-            bases.mixes.append((names, best_mix(seen, torch.stack(list(shifts.values())), steps=len(crops) // 2)))
-            bases.shifts |= shifts if shiftable else {}
-            continue
-        peaks = [best_ranges(each.costs, symmetric=not op.activation)[1] for op, each in zip(group, seen, strict=True)]
-        share = _DENSE_SHARE if any(reader.groups == 1 for reader in readers) else 1
-        if shiftable and len(group) == 1:
-            low, high = best_ranges(seen[0].costs)
-            bases.shifts[names[0]], peaks = ((high - low) / 2).float(), [high + low]
-        relative = torch.stack([peak / peak.quantile(0.75) for peak in peaks]).amax(0)
-        bases.mixes.append((names, relative.clamp_min(_FLOOR).float() ** -share))
+    groups = _groups(graph)
+    streams = {op.name for group in groups if group.is_stream for op in group.ops}
+    seen = observe_channels(graph, crops, streams, {op.name for group in groups for op in group.ops} - streams)
+    sharing = graph.sharing_params()
+    bases = Bases()
+    for group in groups:
+        if group.is_stream:
+            _mix_stream(bases, group, seen, steps=len(crops) // 2)
+        else:
+            _scale_channels(bases, group, seen, sharing)
     return bases
 
 
-def _bends(op: Op) -> bool:
-    return bool(op.activation) or op.kind == "prelu"
+def _mix_stream(bases: Bases, group: _Group, seen: dict[str, ChannelStatistics], steps: int) -> None:
+    shifts: dict[str, Tensor] = {}
+    for op in group.ops:
+        if isinstance(op, Conv):
+            shifts[op.name] = torch.cat(seen[op.name].values).mean(0) * group.can_shift
+        else:
+            shifts[op.name] = shifts[op.inputs[0]] + shifts[op.inputs[1]]
+    mix = best_mix([seen[name] for name in shifts], torch.stack(list(shifts.values())), steps)
+    bases.mixes.append((list(shifts), mix))
+    if group.can_shift:
+        bases.shifts |= shifts
+
+
+def _scale_channels(bases: Bases, group: _Group, seen: dict[str, ChannelStatistics], sharing: list[list[str]]) -> None:
+    peaks = {
+        op.name: best_ranges(seen[op.name].costs, symmetric=not op.activation)[1] for op in group.ops if op.steers_gains
+    }
+    if group.can_shift and len(group.ops) == 1:
+        (name,) = peaks
+        below, above = best_ranges(seen[name].costs)
+        bases.shifts[name] = ((above - below) / 2).float()
+        peaks[name] = above + below
+    classes = _tied_channels(group)
+    loudness = torch.zeros(sum(map(len, classes.values())), dtype=torch.float64)
+    for names in sharing:
+        if together := [name for name in names if name in peaks]:
+            usual = torch.cat([peaks[name] for name in together]).quantile(0.75)
+            for name in together:
+                loudness.scatter_reduce_(0, classes[name], peaks[name] / usual, "amax")
+    power = _DENSE_SHARE if any(not reader.is_depthwise for reader in group.readers) else 1
+    gains = loudness.clamp_min(_FLOOR).float() ** -power
+    alike: dict[tuple[int, ...], list[str]] = {}
+    for name, channels in classes.items():
+        alike.setdefault(tuple(channels.tolist()), []).append(name)
+    bases.mixes += [(names, gains[list(channels)]) for channels, names in alike.items()]
+
+
+def _tied_channels(group: _Group) -> dict[str, Tensor]:
+    """For each tensor, (C,) numbers. Channels with one number must get one gain."""
+    widths = [op.shape[0] for op in group.ops]
+    numbers = torch.arange(sum(widths))
+    classes = dict(zip((op.name for op in group.ops), numbers.split(widths), strict=True))  # views of `numbers`
+    before = None
+    while before is None or not torch.equal(before, numbers):
+        before = numbers.clone()
+        for op in group.ops:
+            for tie in op.ties():
+                source = classes[tie.input].narrow(0, tie.input_start, tie.channels)
+                target = classes[op.name].narrow(0, tie.output_start, tie.channels)
+                target.copy_(source.copy_(torch.minimum(source, target)))
+    return classes
 
 
 def rebased(graph: Graph, bases: Bases) -> Graph:
-    mixes = {name: mix.double() for names, mix in bases.mixes for name in names}
-
-    def convert(op: Op) -> Op:
-        weight, bias = op.weight.double(), op.bias.double() - bases.shifts.get(op.name, 0)
-        along_inputs = (1, -1, 1, 1) if op.groups == 1 else (-1, 1, 1, 1)
-        if (shift := bases.shifts.get(op.inputs[0])) is not None:
-            bias = bias + (weight * shift.reshape(along_inputs)).sum((1, 2, 3))
-        if (mix := mixes.get(op.inputs[0])) is not None:
-            weight = (
-                weight / mix.reshape(along_inputs)
-                if mix.ndim == 1
-                else torch.einsum("oihw,ij->ojhw", weight, mix.inverse())
-            )
-        if (mix := mixes.get(op.name)) is not None:
-            weight = weight * mix.reshape(-1, 1, 1, 1) if mix.ndim == 1 else torch.einsum("po,oihw->pihw", mix, weight)
-            bias = bias * mix if mix.ndim == 1 else mix @ bias
-        return replace(op, weight=weight.float().contiguous(), bias=bias.float())
-
-    return Graph(graph.size, [convert(op) if op.kind == "conv" else op for op in graph.ops])
+    return Graph(graph.input, [op.rebased(bases) for op in graph.ops])

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from facelet.export import onnx_writer, tflite_writer
-from facelet.export.c_writer import c_name, write_c
+from facelet.export.c_writer import c_files, write_c
 from facelet.export.decision import Decision, Evidence, fit_decision
 from facelet.export.graph import Graph
-from facelet.export.integers import Integers
+from facelet.export.quantized import QuantizedModel
 from facelet.export.stored import CALIBRATION
 from facelet.runtime.embedder import Embedder
 from facelet.runtime.engines import ENGINES, Floats
@@ -30,14 +30,18 @@ WEIGHT_LIMITS = {"tflite": tflite_writer.WEIGHT_LIMITS, "onnx": onnx_writer.WEIG
 _RELABEL = {"tflite": tflite_writer.with_metadata, "onnx": onnx_writer.with_metadata}
 
 
-def write_file(kind: str, graph: Graph, integers: Integers | None, metadata: Metadata) -> bytes:
-    """The file, carrying its own output for the self-test."""
-    content = WRITERS[kind](graph, integers, "")
+def write_file(kind: str, graph: Graph, model: QuantizedModel | None, metadata: Metadata) -> bytes:
+    """Float, unless there is a quantized `model`."""
+    precision = "int8" if model else "float"
+    return with_self_test(kind, WRITERS[kind](graph, model, ""), replace(metadata, precision=precision))
+
+
+def with_self_test(kind: str, content: bytes, metadata: Metadata) -> bytes:
+    """The file, carrying the metadata and its own output for the self-test."""
     engine = ENGINES[f".{kind}"](content, 1)
-    output = engine.invoke(engine.prepare(self_test_input(graph.size)))[0]
+    output = engine.invoke(engine.prepare(self_test_input(metadata.shape)))[0]
     self_test = tuple(float(f"{value:.5g}") for value in output)
-    metadata = replace(metadata, precision="int8" if integers else "float", self_test=self_test)
-    return _RELABEL[kind](content, metadata.to_json())
+    return _RELABEL[kind](content, replace(metadata, self_test=self_test).to_json())
 
 
 @dataclass
@@ -111,11 +115,14 @@ def finish(files: list[ModelFile], findings: dict[str, Any], facts: dict[str, An
         report["files"][file.path.name] = found | file.figures
         if file.variant == "int8.tflite":
             contents |= {f"c/{name}": text.encode() for name, text in write_c(file.path).items()}
+            if metadata.channels == 3:  # MediaPipe's embedder takes no grey
+                contents[_mediapipe_file(metadata.name)] = tflite_writer.for_mediapipe(contents[file.path.name])
     embedders = [Embedder(file.path) for file in files]
     for embedder, timing in zip(embedders, latencies([each.timed_call() for each in embedders], 0.5), strict=True):
         name = embedder.path.name
         measured = {"bytes": len(contents[name]), "engine": embedder.engine.name, "host_ms": timing["median_ms"]}
         report["files"][name] |= measured
+    report["beside"] = [name for name in contents if name not in report["files"]]
     return contents | {REPORT: json.dumps(report, indent=1).encode()}
 
 
@@ -125,10 +132,14 @@ def export_outputs(out: Path, name: str) -> Outputs:
     for report in (REPORT, FAILED):
         described = _read_report(out / report)
         if described.get("name") == name and "calibration" in described:
-            ours |= {report} if report == FAILED else {report, CALIBRATION, *described["files"], *_c_files(name)}
+            ours.add(report)
+            if report == REPORT:
+                # Release 0.1 wrote no list, and no other files than these.
+                beside = described.get("beside", _beside(name)[:2])
+                ours |= {CALIBRATION, *described["files"], *(set(beside) & set(_beside(name)))}
     outputs = Outputs(out, ours)
     models = [f"{name}.{precision}.{kind}" for precision in ("float", "int8") for kind in WRITERS]
-    outputs.check([REPORT, FAILED, CALIBRATION, *models, *_c_files(name)])
+    outputs.check([REPORT, FAILED, CALIBRATION, *models, *_beside(name)])
     return outputs
 
 
@@ -140,8 +151,13 @@ def exported_weights(out: Path) -> str | None:
     return None
 
 
-def _c_files(name: str) -> list[str]:
-    return [f"c/{c_name(name)}.{suffix}" for suffix in "ch"]
+def _mediapipe_file(name: str) -> str:
+    return f"mediapipe/{name}.tflite"
+
+
+def _beside(name: str) -> list[str]:
+    """What is derived from the int8 TFLite file."""
+    return [*(f"c/{file}" for file in c_files(name)), _mediapipe_file(name)]
 
 
 def _read_report(path: Path) -> dict[str, Any]:

@@ -5,116 +5,164 @@ The backward pass is of the embedding's direction. The square of its gradient at
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from facelet.export.graph import Graph, Op
+from facelet.export.graph import Graph
+from facelet.export.ops import Conv, Op
 from facelet.models.inference import as_tensor
 from facelet.runtime.images import Pixels
 
-Places = tuple[Tensor, slice, Tensor, Tensor]
-
-_BATCH = 16
+_BATCH = 4  # its maps stay in the cache
 _PLACES = 32  # of each map that are looked at, for each image
-_STEPS, _OCTAVES = 16, 32
+_GATHERED = 64  # images whose samples are counted in one go
+_BINS_PER_OCTAVE = 16
+_OCTAVES = 32
+_MOST_INPUTS = 1152  # of a kernel that are rounded together. Their covariance grows with the square
 CLIPPING_COST = 2.0  # clipping errs the same way in neighbouring values, so it hurts more than rounding noise
 
-MAGNITUDES = 2 ** ((torch.arange(_STEPS * _OCTAVES, dtype=torch.float64) + 0.5) / _STEPS - _OCTAVES / 2)
+_BINS = torch.arange(_BINS_PER_OCTAVE * _OCTAVES, dtype=torch.float64)
+MAGNITUDES = 2 ** ((_BINS + 0.5) / _BINS_PER_OCTAVE - _OCTAVES / 2)
 """The middles of the histograms' bins."""
+_OVERSHOOT = F.relu(MAGNITUDES[:, None] - MAGNITUDES) ** 2
 
 
 @dataclass
-class Channels:
-    """What was seen of one op's output."""
+class ChannelStatistics:
+    """What was seen of one op's output. A residual stream has the last three, and any other tensor the first."""
 
     costs: Any = 0.0
-    """The cost of errors, by channel, sign (negative first) and magnitude of the value. Exact zeros cost nothing."""
+    """(C, 2, bins): the cost of errors, by sign (negative first) and magnitude of the value. Zeros cost nothing."""
     values: list[Tensor] = field(default_factory=list)
-    stakes: list[Tensor] = field(default_factory=list)
-    sensitivity: Any = 0.0
-    """For a residual stream: the values at each sampled place, its squared gradient, and the gradient's moments."""
+    """(P, C) each, at sampled places."""
+    sensitivity: list[Tensor] = field(default_factory=list)
+    """(P,) each: the squared length of the gradient there."""
+    gradient_moments: Any = 0.0
+    """(C, C)."""
 
 
 @dataclass
-class Patches:
-    """First and second moments of what each group of a convolution reads, summed over `count` places."""
+class PatchMoments:
+    """Of the patches that a convolution reads, summed over `count` places. A block is a group, or a part of one."""
 
     count: int = 0
     totals: Any = 0.0
+    """(blocks, K)."""
     products: Any = 0.0
+    """(blocks, K, K)."""
+
+
+class _Sample(NamedTuple):
+    values: Tensor
+    """(P, C): an op's output at some places."""
+    gradients: Tensor
+    """(P, C)."""
+    patches: Tensor
+    """(P, inputs * kernel places): what a convolution read there, if that was asked for."""
 
 
 def best_ranges(costs: Tensor, *, symmetric: bool = False) -> tuple[Tensor, Tensor]:
-    """For each row of histograms, how far below and above zero a range costs least in rounding and clipping."""
-    clipping = CLIPPING_COST * costs.double() @ F.relu(MAGNITUDES[:, None] - MAGNITUDES) ** 2
+    """costs: (R, 2, bins). For each row, how far below and above zero a range costs least in rounding and clipping."""
+    clipping = CLIPPING_COST * costs.double() @ _OVERSHOOT
     rounding = costs.sum((1, 2))[:, None] / 12 / 255**2
     if symmetric:
-        high = MAGNITUDES[(clipping.sum(1) + rounding * (2 * MAGNITUDES) ** 2).argmin(1)]
-        return high, high
-    low = torch.zeros(len(costs), dtype=torch.float64)
+        above = MAGNITUDES[(clipping.sum(1) + rounding * (2 * MAGNITUDES) ** 2).argmin(1)]
+        return above, above
+    has_negatives = costs[:, 0].any(1)
+    below = torch.zeros(len(costs), dtype=torch.float64)
     for _ in range(3):  # each end in turn
-        high = MAGNITUDES[(clipping[:, 1] + rounding * (low[:, None] + MAGNITUDES) ** 2).argmin(1)]
-        low = MAGNITUDES[(clipping[:, 0] + rounding * (high[:, None] + MAGNITUDES) ** 2).argmin(1)] * costs[:, 0].any(1)
-    return low, high
+        above = MAGNITUDES[(clipping[:, 1] + rounding * (below[:, None] + MAGNITUDES) ** 2).argmin(1)]
+        below = MAGNITUDES[(clipping[:, 0] + rounding * (above[:, None] + MAGNITUDES) ** 2).argmin(1)] * has_negatives
+    return below, above
 
 
-def _samples(graph: Graph, crops: Pixels) -> Iterator[tuple[Op, Tensor, Tensor, Tensor, Places]]:
-    """For each batch and op: its output and the gradient there at some places, its first input, and the places."""
-    generator = torch.Generator().manual_seed(0)
-    passed: dict[str, tuple[Tensor, Tensor]] = {}
+def _patches(op: Conv, x: Tensor, images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    windows = op.pad(x).unfold(2, op.reach[0], op.stride[0]).unfold(3, op.reach[1], op.stride[1])
+    return windows[..., :: op.dilation[0], :: op.dilation[1]][images, :, rows, columns].flatten(1)
+
+
+def _sample_batch(
+    graph: Graph, crops: Pixels, wanted: Collection[str], generator: torch.Generator, *, patches: bool
+) -> dict[str, _Sample]:
+    found: dict[str, _Sample] = {}
 
     def step(op: Op, *inputs: Tensor) -> Tensor:
-        passed[op.name] = inputs[0].detach(), op(*inputs)
-        return passed[op.name][1]
+        y = op(*inputs)
+        if op.name not in wanted:
+            return y
+        _, height, width = op.shape
+        count = min(_PLACES, height * width)
+        places = torch.rand(len(y), height * width, generator=generator).topk(count, sorted=False).indices.flatten()
+        at = torch.arange(len(y)).repeat_interleave(count), places // width, places % width
+        values = y.detach()[at[0], :, at[1], at[2]]
+        read = _patches(op, inputs[0].detach(), *at) if patches and isinstance(op, Conv) else torch.empty(0)
+        unsampled = (height * width / count) ** 0.5  # each place stands for those that are not looked at
 
-    for start in range(0, len(crops), _BATCH):
-        unit = F.normalize(graph.run(as_tensor(crops[start : start + _BATCH], graph.size).requires_grad_(), step))
-        direction = torch.randn(unit.shape, generator=generator)
-        gradients = torch.autograd.grad(unit, [y for _, y in passed.values()], direction)
-        for op, (x, y), gradient in zip(graph.ops, passed.values(), gradients, strict=True):
-            _, height, width = op.shape
-            place = torch.rand(len(y), height * width, generator=generator).argsort(1)[:, :_PLACES]
-            image, place = torch.arange(len(y)).repeat_interleave(place.shape[1]), place.flatten()
-            places = image, slice(None), place // width, place % width
-            share = len(place) / (height * width * len(y))  # each stands for places that were not sampled
-            yield op, y.detach()[places], gradient[places] / share**0.5, x, places
+        def keep(gradient: Tensor) -> None:
+            found[op.name] = _Sample(values, gradient[at[0], :, at[1], at[2]] * unsampled, read)
 
+        y.register_hook(keep)
+        return y
 
-def _histograms(values: Tensor, slopes: Tensor) -> Tensor:
-    """`Channels.costs` of these columns."""
-    rows = 2 * torch.arange(values.shape[1]) + (values > 0)
-    bins = ((values.abs().log2() + _OCTAVES / 2) * _STEPS).clamp_(0, len(MAGNITUDES) - 1).long()
-    weights, size = slopes**2 * (values != 0), 2 * values.shape[1] * len(MAGNITUDES)
-    return torch.bincount((rows * len(MAGNITUDES) + bins).flatten(), weights.flatten(), size).view(
-        -1, 2, len(MAGNITUDES)
-    )
+    with torch.enable_grad():
+        unit = F.normalize(graph.run(as_tensor(crops, graph.input).requires_grad_(), step))
+        unit.backward(torch.randn(unit.shape, generator=generator))
+    return found
 
 
-def observe_channels(graph: Graph, crops: Pixels, streams: Collection[str]) -> dict[str, Channels]:
-    seen = {op.name: Channels() for op in graph.ops}
-    for op, values, slopes, *_ in _samples(graph, crops):
+def _samples(graph: Graph, crops: Pixels, wanted: Collection[str], *, patches: bool) -> Iterator[tuple[Op, _Sample]]:
+    generator = torch.Generator().manual_seed(0)
+    for start in range(0, len(crops), _GATHERED):
+        batches = [
+            _sample_batch(graph, crops[first : first + _BATCH], wanted, generator, patches=patches)
+            for first in range(start, min(start + _GATHERED, len(crops)), _BATCH)
+        ]
+        for op in graph.ops:
+            if op.name in wanted:
+                yield op, _Sample(*map(torch.cat, zip(*(batch[op.name] for batch in batches), strict=True)))
+
+
+def _histograms(values: Tensor, gradients: Tensor) -> Tensor:
+    """values, gradients: (P, C). Gives `ChannelStatistics.costs`."""
+    channels, bins = values.shape[1], len(MAGNITUDES)
+    rows = 2 * torch.arange(channels) + (values > 0)
+    columns = ((values.abs().log2() + _OCTAVES / 2) * _BINS_PER_OCTAVE).clamp_(0, bins - 1).long()
+    weights = gradients**2 * (values != 0)
+    return torch.bincount((rows * bins + columns).flatten(), weights.flatten(), 2 * channels * bins).view(-1, 2, bins)
+
+
+def observe_channels(graph: Graph, crops: Pixels, streams: set[str], others: set[str]) -> dict[str, ChannelStatistics]:
+    seen = {name: ChannelStatistics() for name in streams | others}
+    for op, (values, gradients, _) in _samples(graph, crops, seen, patches=False) if seen else ():
         if op.name in streams:
             seen[op.name].values.append(values)
-            seen[op.name].stakes.append(slopes.square().sum(1))
-            seen[op.name].sensitivity += (slopes.T @ slopes).double()
+            seen[op.name].sensitivity.append(gradients.square().sum(1))
+            seen[op.name].gradient_moments += (gradients.T @ gradients).double()
         else:
-            seen[op.name].costs += _histograms(values, slopes)
+            seen[op.name].costs += _histograms(values, gradients)
     return seen
 
 
-def observe_tensors(graph: Graph, crops: Pixels) -> tuple[dict[str, Tensor], dict[str, Patches]]:
-    """The costs of each op's output as a whole, and each convolution's patches."""
+def parts_of(op: Conv) -> int:
+    """Into how many runs of input channels each group is cut. Channels 2i and 2i + 1 stay together."""
+    inputs = op.weight.shape[1]
+    units = inputs if inputs % 2 else inputs // 2
+    fitting = (n for n in range(1, units) if units % n == 0 and op.weight[0].numel() <= n * _MOST_INPUTS)
+    return next(fitting, units)
+
+
+def observe_tensors(graph: Graph, crops: Pixels) -> tuple[dict[str, Tensor], dict[str, PatchMoments]]:
+    """The (1, 2, bins) costs of each op's output as a whole, and each convolution's patches."""
     costs = {op.name: torch.zeros(1, 2, len(MAGNITUDES)) for op in graph.ops}
-    patches = {op.name: Patches() for op in graph.convs}
-    for op, values, slopes, x, places in _samples(graph, crops):
-        costs[op.name] += _histograms(values.reshape(-1, 1), slopes.reshape(-1, 1))
-        if sums := patches.get(op.name):
-            windows = op.pad(x).unfold(2, op.weight.shape[2], op.stride[0]).unfold(3, op.weight.shape[3], op.stride[1])
-            rows = windows[places].reshape(len(values), op.groups, -1).transpose(0, 1).contiguous()
-            sums.count += len(values)
-            sums.totals += rows.sum(1).double()
-            sums.products += (rows.mT @ rows).double()
-    return costs, patches
+    moments = {op.name: PatchMoments() for op in graph.convs}
+    for op, (values, gradients, patches) in _samples(graph, crops, costs, patches=True):
+        costs[op.name] += _histograms(values.reshape(-1, 1), gradients.reshape(-1, 1))
+        if isinstance(op, Conv):
+            blocks = patches.reshape(len(patches), op.groups * parts_of(op), -1).transpose(0, 1).contiguous()
+            moments[op.name].count += len(patches)
+            moments[op.name].totals += blocks.sum(1).double()
+            moments[op.name].products += (blocks.mT @ blocks).double()
+    return costs, moments

@@ -18,7 +18,7 @@ def agreement(trained: Trained, other: Embedder, faces: Faces) -> float:
     if other.dimensions != trained.config.embedding:
         return 0.0
     crops = faces.take(faces.sample(64))
-    return float((embedding_function(trained.backbone, trained.size)(crops) * other.embed(crops)).sum(1).mean())
+    return float((embedding_function(trained.backbone, trained.shape)(crops) * other.embed(crops)).sum(1).mean())
 
 
 def find_parent(trained: Trained, folders: Iterable[Path], faces: Faces) -> Embedder | None:

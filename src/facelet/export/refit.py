@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from facelet.evaluation.leaks import refuse_test_data
 from facelet.export.decision import Evidence
 from facelet.export.files import REPORT, WRITERS, ModelFile, export_outputs, finish, fit_findings, store, write_file
 from facelet.export.fold import fold
 from facelet.export.gate import Judge
 from facelet.export.stored import CALIBRATION, with_findings
+from facelet.export.trace import trace
 from facelet.models.weights import Trained
 from facelet.runtime.errors import require
 
@@ -19,6 +21,8 @@ from facelet.runtime.errors import require
 def refit(paths: list[Path], out: Path, evidence: Evidence, trained: Trained | None = None) -> dict[str, Any]:
     """`paths` are the files of one folder. With its `trained` weights, float files that it lacks are written too."""
     folder = paths[0].parent
+    for faces in filter(None, (evidence.held_out, evidence.others)):
+        refuse_test_data(faces)
     with tempfile.TemporaryDirectory() as scratch:
         files = [ModelFile.at(Path(scratch, path.name), path.read_bytes()) for path in paths]
         metadata = files[0].metadata
@@ -26,7 +30,7 @@ def refit(paths: list[Path], out: Path, evidence: Evidence, trained: Trained | N
         weights = {file.metadata.weights for file in files} | ({trained.fingerprint} if trained else set())
         require(len(weights) == 1, f"{folder} holds files of several models: give each a folder of its own")
         if trained and all(file.is_int8 for file in files):
-            graph = fold(trained.backbone, trained.size)
+            graph = fold(trace(trained.backbone, trained.shape))
             for kind in WRITERS:
                 path = Path(scratch, f"{metadata.name}.float.{kind}")
                 files.append(ModelFile.at(path, write_file(kind, graph, None, metadata)))
@@ -43,7 +47,7 @@ def _measure(files: list[ModelFile], evidence: Evidence) -> None:
     """int8 is compared with float on the new people, where there is a float file. That is told, and is no gate."""
     faces = evidence.held_out
     assert faces
-    crops = faces.take(np.arange(len(faces)), files[0].embedder.size)
+    crops = faces.take(np.arange(len(faces)))
     variants = {file.variant: file for file in files}
     embeddings = {variant: file.embedder.embed(crops) for variant, file in variants.items()}
     judge = Judge(embeddings["float"], faces.labels) if "float" in embeddings else None
@@ -60,4 +64,4 @@ def _merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
 
 def _unchanged_facts(folder: Path) -> dict[str, Any]:
     report = json.loads((folder / REPORT).read_bytes()) if (folder / REPORT).exists() else {}
-    return {name: report[name] for name in ("dead_channels",) if name in report}
+    return {name: report[name] for name in ("dead_channels", "not_int8") if name in report}

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from facelet.export.observe import CLIPPING_COST, Channels
+from facelet.export.observe import CLIPPING_COST, ChannelStatistics
 
 _DAMPING = 0.01
 _BATCH = 256
@@ -32,12 +32,12 @@ def _relative(rows: Tensor) -> Tensor:
     return rows / rows.mean(1, keepdim=True)
 
 
-def _from_moments(moments: Tensor, sensitivities: Tensor) -> Tensor:
+def _from_moments(moments: Tensor, gradient_moments: Tensor) -> Tensor:
     """The best T if values were Gaussian: it minimises tr(T C T') * tr(T^-T G T^-1), summed over the tensors."""
     metric = torch.eye(moments.shape[-1], dtype=torch.float64)
     for _ in range(3):
-        spread = _damped((moments * (metric.inverse() * sensitivities).sum((1, 2), keepdim=True)).sum(0))
-        weight = _damped((sensitivities * (metric * moments).sum((1, 2), keepdim=True)).sum(0))
+        spread = _damped((moments * (metric.inverse() * gradient_moments).sum((1, 2), keepdim=True)).sum(0))
+        weight = _damped((gradient_moments * (metric * moments).sum((1, 2), keepdim=True)).sum(0))
         root, inverse_root = _power(spread, 0.5), _power(spread, -0.5)
         metric = inverse_root @ _power(root @ weight @ root, 0.5) @ inverse_root
     noise = torch.randn(metric.shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
@@ -45,41 +45,56 @@ def _from_moments(moments: Tensor, sensitivities: Tensor) -> Tensor:
     return (mix / (mix @ spread @ mix.T).diagonal().sqrt()[:, None]).float()
 
 
-def _descend(values: Tensor, stakes: Tensor, sensitivities: Tensor, steps: int) -> Tensor:
-    """From the identity, down the error of rounding and clipping these values, whose tails are far from Gaussian."""
-    generator, size = torch.Generator().manual_seed(0), values.shape[2]
+def _descend(values: Tensor, sensitivity: Tensor, gradient_moments: Tensor, steps: int) -> Tensor:
+    """From the identity, down the error of rounding and clipping these values, whose tails are far from Gaussian.
+
+    For T tensors: values (T, P, C), sensitivity (T, P) and gradient_moments (T, C, C).
+    """
+    generator = torch.Generator().manual_seed(0)
+    channels = values.shape[2]
     mean = values.mean(1, keepdim=True)
     # Each tensor is measured in a first guess at half of its range.
     unit = 5 * (values - mean).square().mean((1, 2), keepdim=True).sqrt().clamp_min(1e-12)
-    values, mean, sensitivities = (values - mean) / unit, mean / unit, sensitivities * unit**2
-    root, loudness = _power(values.mT @ values / values.shape[1], 0.5), _relative(values.square().sum(2))
+    values = (values - mean) / unit
+    mean = mean / unit
+    gradient_moments = gradient_moments * unit**2
+    covariance_root = _power(values.mT @ values / values.shape[1], 0.5)
     # Only loud places clip, so those are drawn more often, and count for less.
-    chances = _relative(_relative(loudness**2 * (stakes + 0.3)) + 0.1)
+    loudness = _relative(values.square().sum(2))
+    chances = _relative(_relative(loudness**2 * (sensitivity + 0.3)) + 0.1)
     draws = torch.multinomial(chances, steps * _BATCH, replacement=True, generator=generator)
-    tensors, weights = torch.arange(len(values))[:, None], stakes / chances
+    weights = sensitivity / chances
+    tensors = torch.arange(len(values))[:, None]
 
-    mix, log_half, middle = (start.requires_grad_() for start in (torch.eye(size), 0 * unit, 0 * unit))
-    groups = [{"params": [mix], "lr": _RATE / size**0.5}, {"params": [log_half, middle], "lr": 0.01}]
+    mix = torch.eye(channels, requires_grad=True)
+    log_half_range = torch.zeros_like(unit, requires_grad=True)
+    middle = torch.zeros_like(unit, requires_grad=True)
+    groups = [{"params": [mix], "lr": _RATE / channels**0.5}, {"params": [log_half_range, middle], "lr": 0.01}]
     optimizer = torch.optim.Adam(groups, eps=1e-20)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
     for rows in draws.split(_BATCH, 1):
-        noise = torch.randn(*rows.shape, size, generator=generator) @ root * loudness[tensors, rows, None].sqrt()
+        noise = torch.randn(*rows.shape, channels, generator=generator) @ covariance_root
+        noise *= loudness[tensors, rows, None].sqrt()
         blurred = mean + (1 - _BLUR**2) ** 0.5 * values[tensors, rows] + _BLUR * noise
-        back, half = mix.inverse(), log_half.exp()
-        beyond = F.relu((blurred @ mix.T - middle).abs() - half)
+        half_range = log_half_range.exp()
+        beyond = F.relu((blurred @ mix.T - middle).abs() - half_range)
         clipping = (beyond.square() * weights[tensors, rows, None]).mean(1)
-        errors = CLIPPING_COST * clipping + (2 * half[:, 0] / 255) ** 2 / 12
-        (errors * (sensitivities @ back * back).sum(1)).sum().backward()
+        rounding = (2 * half_range[:, 0] / 255) ** 2 / 12
+        unmix = mix.inverse()
+        cost_by_channel = (gradient_moments @ unmix * unmix).sum(1)
+        ((CLIPPING_COST * clipping + rounding) * cost_by_channel).sum().backward()
         optimizer.step()
         optimizer.zero_grad()
         schedule.step()
     return mix.detach()
 
 
-def best_mix(seen: list[Channels], shifts: Tensor, steps: int) -> Tensor:
-    """For the tensors of one stream, each less its row of `shifts`."""
+def best_mix(seen: list[ChannelStatistics], shifts: Tensor, steps: int) -> Tensor:
+    """(C, C), for the T tensors of one stream, each less its row of the (T, C) `shifts`."""
     values = torch.stack([torch.cat(each.values) for each in seen]) - shifts[:, None]
-    sensitivities = torch.stack([each.sensitivity for each in seen])
-    start = _from_moments((values.mT @ values).double(), sensitivities)
-    back, stakes = start.inverse(), _relative(torch.stack([torch.cat(each.stakes) for each in seen]))
-    return _descend(values @ start.T, stakes, back.T @ sensitivities.float() @ back, steps) @ start
+    gradient_moments = torch.stack([each.gradient_moments for each in seen])
+    sensitivity = _relative(torch.stack([torch.cat(each.sensitivity) for each in seen]))
+    start = _from_moments((values.mT @ values).double(), gradient_moments)
+    unmix = start.inverse()
+    with torch.enable_grad():
+        return _descend(values @ start.T, sensitivity, unmix.T @ gradient_moments.float() @ unmix, steps) @ start

@@ -13,13 +13,16 @@ import numpy as np
 import torch
 
 from facelet.export.equalize import Bases, rebased
+from facelet.export.fold import fold_for_int8, in_float32, merge
 from facelet.export.graph import Graph
-from facelet.export.integers import Grid, IntegerConv, Integers
+from facelet.export.ops import Mean
 from facelet.export.quantize import Quantized
+from facelet.export.quantized import QuantizedConv, QuantizedModel, QuantParams
 from facelet.export.rounding import nearest
 from facelet.runtime.errors import FaceletError, check_format, first_line, require
+from facelet.runtime.metadata import INPUT
 
-FORMAT = 1
+FORMAT = 2
 CALIBRATION = "calibration.npz"
 
 
@@ -28,21 +31,21 @@ def dump_calibration(quantized: Quantized, weights: str, findings: dict[str, Any
     bases = quantized.bases
     arrays = {"mixes": np.concatenate([mix.numpy().flatten() for _, mix in bases.mixes] or [np.empty(0, np.float32)])}
     arrays |= {f"shift/{name}": shift.numpy() for name, shift in bases.shifts.items()}
-    for kind, integers in quantized.formats.items():
-        convs = [(op, integers.convs[op.name]) for op in quantized.graph.convs]
+    for kind, model in quantized.formats.items():
+        convs = [(op, model.convs[op.name]) for op in quantized.graph.convs]
         arrays[f"{kind}/scale"] = np.concatenate([conv.scale for _, conv in convs])
         arrays[f"{kind}/bias"] = np.concatenate([conv.bias for _, conv in convs])
         changes = [conv.weight - nearest(op, conv.scale).char() for op, conv in convs]
         arrays[f"{kind}/change"] = np.concatenate([change.flatten() for change in changes])
-    grids = {name: [grid.scale, grid.zero] for name, grid in next(iter(quantized.formats.values())).grids.items()}
+    activations = next(iter(quantized.formats.values())).activations
     described = {
         "format": FORMAT,
         "weights": weights,
         "formats": list(quantized.formats),
-        "grids": grids,
+        "grids": {name: [params.scale, params.zero_point] for name, params in activations.items()},
         "findings": findings,
+        "mixes": [[names, mix.shape] for names, mix in bases.mixes],
     }
-    described["mixes"] = [[names, mix.shape] for names, mix in bases.mixes]
     return _dump(described, arrays)
 
 
@@ -75,30 +78,45 @@ def _reading(path: Path) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
         raise FaceletError(f"{path} is damaged ({first_line(error)}): give data= to calibrate again") from None
 
 
-def load_calibration(path: Path, graph: Graph, weights: str) -> tuple[Quantized, dict[str, Any]]:
+def _folded_as_in_format_1(traced: Graph) -> Graph:
+    """It kept PReLU, made every mean a convolution, and folded a scaling into a sole, unpadded reader alone."""
+    ops = [op.as_conv(traced.shape(op.inputs[0])) if isinstance(op, Mean) else op for op in traced.ops]
+    return in_float32(merge(Graph(traced.input, ops)))
+
+
+def _read_bases(described: dict[str, Any], arrays: dict[str, torch.Tensor], names: dict[str, str]) -> Bases:
+    bases = Bases()
+    values = arrays["mixes"]
+    for tensors, shape in described["mixes"]:
+        mix, values = values.tensor_split([math.prod(shape)])
+        bases.mixes.append(([names[name] for name in tensors], mix.reshape(shape)))
+    for key, array in arrays.items():
+        if key.startswith("shift/"):
+            bases.shifts[names[key.removeprefix("shift/")]] = array
+    return bases
+
+
+def _read_convs(graph: Graph, arrays: dict[str, torch.Tensor], kind: str) -> dict[str, QuantizedConv]:
+    channels = [len(op.bias) for op in graph.convs]
+    changes = arrays[f"{kind}/change"].split([op.weight.numel() for op in graph.convs])
+    scales = arrays[f"{kind}/scale"].split(channels)
+    biases = arrays[f"{kind}/bias"].split(channels)
+    return {
+        op.name: QuantizedConv(nearest(op, scale).char() + change.reshape(op.weight.shape), scale, bias)
+        for op, change, scale, bias in zip(graph.convs, changes, scales, biases, strict=True)
+    }
+
+
+def load_calibration(path: Path, traced: Graph, weights: str) -> tuple[Quantized, dict[str, Any]]:
+    """`traced` is the network's graph before any folding. Also gives the stored findings."""
     with _reading(path) as (described, stored):
         require(described["weights"] == weights, f"{path} was made for other weights: give data= to calibrate again")
         arrays = {name: torch.from_numpy(array) for name, array in stored.items()}
-        values = (
-            arrays["mixes"].split([math.prod(shape) for _, shape in described["mixes"]]) if described["mixes"] else ()
-        )
-        bases = Bases(
-            [(names, mix.reshape(shape)) for (names, shape), mix in zip(described["mixes"], values, strict=True)],
-            {name.removeprefix("shift/"): array for name, array in arrays.items() if name.startswith("shift/")},
-        )
+        graph = _folded_as_in_format_1(traced) if described["format"] == 1 else fold_for_int8(traced)
+        # Tensors are known by their order, as their names follow the network's code.
+        names = dict(zip(described["grids"], [INPUT, *(op.name for op in graph.ops)], strict=True))
+        bases = _read_bases(described, arrays, names)
         graph = rebased(graph, bases)
-        grids = {name: Grid(*grid) for name, grid in described["grids"].items()}
-        channels, sizes = [len(op.bias) for op in graph.convs], [op.weight.numel() for op in graph.convs]
-        formats = {}
-        for kind in described["formats"]:
-            parts = (
-                arrays[f"{kind}/change"].split(sizes),
-                arrays[f"{kind}/scale"].split(channels),
-                arrays[f"{kind}/bias"].split(channels),
-            )
-            convs = {
-                op.name: IntegerConv(nearest(op, scale).char() + change.reshape(op.weight.shape), scale, bias)
-                for op, change, scale, bias in zip(graph.convs, *parts, strict=True)
-            }
-            formats[kind] = Integers(grids, convs)
+        activations = {names[name]: QuantParams(*params) for name, params in described["grids"].items()}
+        formats = {kind: QuantizedModel(activations, _read_convs(graph, arrays, kind)) for kind in described["formats"]}
         return Quantized(graph, bases, formats), described["findings"]

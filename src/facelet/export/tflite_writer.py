@@ -11,29 +11,32 @@ from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import ArrayLike, NDArray
 
 from facelet import __version__
-from facelet.export.graph import INPUT, OUTPUT, Graph, Op
-from facelet.export.integers import Grid, Integers, Limits
+from facelet.export.graph import Graph
+from facelet.export.ops import Op
+from facelet.export.ops.base import Pads
+from facelet.export.phones import add_mediapipe_ends, describe_for_phones
+from facelet.export.quantized import QuantizedModel, WeightLimits
 from facelet.models.blocks import same_padding
-from facelet.runtime.metadata import KEY
+from facelet.runtime.metadata import INPUT, KEY, OUTPUT
 
-WEIGHT_LIMITS = Limits()
+WEIGHT_LIMITS = WeightLimits()
 
 _TYPES = {"float32": schema.TensorType.FLOAT32, "int8": schema.TensorType.INT8, "int32": schema.TensorType.INT32}
-_INT8_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "ADD": 2, "PAD": 2}
 _ALIGNMENT = 16  # microcontroller kernels read weights in place, with vector loads
 
 
-def write_tflite(graph: Graph, integers: Integers | None, metadata: str) -> bytes:
-    writer = _Writer(graph, integers)
+def write_tflite(graph: Graph, model: QuantizedModel | None, metadata: str) -> bytes:
+    writer = TfliteWriter(graph, model)
     tensors = {INPUT: writer.activation(INPUT, graph.shape(INPUT))}
     for op in graph.ops:
-        tensors[op.name] = writer.activation(op.name, op.shape)
-        writer.op(op, [tensors[name] for name in op.inputs], tensors[op.name])
+        tensors[op.name] = writer.activation(op.name, op.shape, f"t{len(tensors)}")
+        op.write_tflite(writer, [tensors[name] for name in op.inputs], tensors[op.name])
     last = graph.ops[-1].name
     output = writer.activation(last, (graph.embedding,), OUTPUT)
-    writer.operator("RESHAPE", [tensors[last], writer.constant(np.array([1, graph.embedding], np.int32))], output)
+    dimensions = writer.constant(np.array([1, graph.embedding], np.int32))
+    writer.operator("RESHAPE", [tensors[last], dimensions], output, int8_version=1)
     entry = schema.MetadataT(name=KEY, buffer=writer.buffer(metadata.encode()))
-    model = schema.ModelT(
+    written = schema.ModelT(
         version=3,
         description=f"facelet {__version__}",
         operatorCodes=list(writer.codes.values()),
@@ -41,7 +44,7 @@ def write_tflite(graph: Graph, integers: Integers | None, metadata: str) -> byte
         buffers=writer.buffers,
         metadata=[entry],
     )
-    return _packed(model)
+    return _packed(written)
 
 
 def with_metadata(content: bytes, metadata: str) -> bytes:
@@ -49,6 +52,23 @@ def with_metadata(content: bytes, metadata: str) -> bytes:
     model = schema.ModelT.InitFromPackedBuf(content)
     (entry,) = (each for each in model.metadata if each.name == KEY.encode())
     model.buffers[entry.buffer] = schema.BufferT(data=np.frombuffer(metadata.encode(), np.uint8))
+    describe_for_phones(model)
+    return _packed(model)
+
+
+def without_metadata(content: bytes) -> bytes:
+    """The same ops and weights, and nothing else."""
+    model = schema.ModelT.InitFromPackedBuf(content)
+    for entry in model.metadata:
+        model.buffers[entry.buffer] = schema.BufferT()
+    model.metadata = None
+    return _packed(model)
+
+
+def for_mediapipe(content: bytes) -> bytes:
+    """The int8 file in the form that MediaPipe's ImageEmbedder takes."""
+    model = schema.ModelT.InitFromPackedBuf(content)
+    add_mediapipe_ends(model)
     return _packed(model)
 
 
@@ -74,15 +94,17 @@ class _Builder(flatbuffers.Builder):
         return self.arrays[key]
 
 
-def _quantization(scale: ArrayLike, zero: int = 0, axis: int = 0) -> Any:
+def _quantization(scale: ArrayLike, zero_point: int = 0, axis: int = 0) -> Any:
     scales = np.atleast_1d(np.asarray(scale, np.float32))
-    zeros = np.full(len(scales), zero, np.int64)
-    return schema.QuantizationParametersT(scale=scales, zeroPoint=zeros, quantizedDimension=axis)
+    zero_points = np.full(len(scales), zero_point, np.int64)
+    return schema.QuantizationParametersT(scale=scales, zeroPoint=zero_points, quantizedDimension=axis)
 
 
-class _Writer:
-    def __init__(self, graph: Graph, integers: Integers | None) -> None:
-        self.graph, self.integers = graph, integers
+class TfliteWriter:
+    def __init__(self, graph: Graph, model: QuantizedModel | None) -> None:
+        self.graph = graph
+        self.model = model
+        """None for a float file."""
         self.buffers = [schema.BufferT()]  # the first is always empty
         self.tensors: list[Any] = []
         self.operators: list[Any] = []
@@ -92,72 +114,65 @@ class _Writer:
         self.buffers.append(schema.BufferT(data=np.frombuffer(content, np.uint8)))
         return len(self.buffers) - 1
 
-    def tensor(self, shape: tuple[int, ...], dtype: str, name: str, quantization: Any, buffer: int = 0) -> int:
+    def _tensor(self, shape: tuple[int, ...], dtype: str, name: str, quantization: Any, buffer: int = 0) -> int:
         self.tensors.append(schema.TensorT(list(shape), _TYPES[dtype], buffer, name, quantization))
         return len(self.tensors) - 1
 
-    def constant(self, value: ArrayLike, quantization: Any = None) -> int:
+    def constant(self, value: ArrayLike, scale: ArrayLike | None = None, zero_point: int = 0, axis: int = 0) -> int:
         array = np.asarray(value)
+        quantization = None if scale is None else _quantization(scale, zero_point, axis)
         name = f"c{len(self.tensors)}"
-        return self.tensor(array.shape, array.dtype.name, name, quantization, self.buffer(array.tobytes()))
+        return self._tensor(array.shape, array.dtype.name, name, quantization, self.buffer(array.tobytes()))
 
-    def activation(self, grid_name: str, shape: tuple[int, ...], name: str | None = None) -> int:
-        grid = self.integers and self.integers.grids[grid_name]
-        quantization = _quantization(grid.scale, grid.zero) if grid else None
-        return self.tensor((1, *shape[1:], shape[0]), "int8" if grid else "float32", name or grid_name, quantization)
+    def activation(self, like: str, shape: tuple[int, ...], name: str | None = None) -> int:
+        """An NHWC tensor for a (C, H, W) `shape`, with the scale and zero point of the graph's tensor `like`."""
+        dimensions = (1, *shape[1:], shape[0])
+        if self.model is None:
+            return self._tensor(dimensions, "float32", name or like, None)
+        params = self.model.activations[like]
+        return self._tensor(dimensions, "int8", name or like, _quantization(params.scale, params.zero_point))
 
-    def operator(self, kind: str, inputs: list[int], output: int, options: Any = None) -> None:
+    def operator(
+        self,
+        kind: str,
+        inputs: list[int],
+        output: int,
+        options_type: str = "",
+        *,
+        int8_version: int = 2,
+        **options: Any,
+    ) -> None:
+        """`kind` is a builtin's name, such as CONV_2D, and `options_type` the start of its options', such as Conv2D."""
         code = getattr(schema.BuiltinOperator, kind)
-        version = _INT8_VERSIONS.get(kind, 1) if self.integers else 1
+        version = int8_version if self.model else 1
         self.codes.setdefault(kind, schema.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code, version=version))
-        options_type = getattr(schema.BuiltinOptions, type(options).__name__.removesuffix("T")) if options else 0
-        self.operators.append(schema.OperatorT(list(self.codes).index(kind), inputs, [output], options_type, options))
+        operator = schema.OperatorT(list(self.codes).index(kind), inputs, [output])
+        if options_type:
+            operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options_type}Options")
+            operator.builtinOptions = getattr(schema, f"{options_type}OptionsT")(**options)
+        self.operators.append(operator)
 
-    def op(self, op: Op, inputs: list[int], output: int) -> None:
-        fused = getattr(schema.ActivationFunctionType, (op.activation or "none").upper())
-        if op.kind == "add":
-            self.operator("ADD", inputs, output, schema.AddOptionsT(fusedActivationFunction=fused))
-        elif op.kind == "prelu":
-            self.operator("PRELU", [*inputs, self.slopes(op)], output)
-        else:
-            source, padding = self.padded(op, inputs[0])
-            fields = {"padding": padding, "strideH": op.stride[0], "strideW": op.stride[1]}
-            fields["fusedActivationFunction"] = fused
-            if op.groups == 1:
-                kind, options = "CONV_2D", schema.Conv2DOptionsT(**fields)
-            else:
-                kind, options = "DEPTHWISE_CONV_2D", schema.DepthwiseConv2DOptionsT(depthMultiplier=1, **fields)
-            self.operator(kind, [source, *self.parameters(op)], output, options)
+    def fused(self, op: Op) -> int:
+        return int(getattr(schema.ActivationFunctionType, (op.activation or "none").upper()))
 
-    def padded(self, op: Op, source: int) -> tuple[int, int]:
-        """The convolution's input and padding mode, with a PAD op only where neither SAME nor VALID fits."""
+    def window(
+        self, op: Op, source: int, reach: tuple[int, int], stride: tuple[int, int], pads: Pads
+    ) -> tuple[int, dict[str, Any]]:
+        """The input and options of a convolution or pool, with a PAD op only where neither SAME nor VALID fits."""
+        options = {"strideH": stride[0], "strideW": stride[1], "fusedActivationFunction": self.fused(op)}
         channels, height, width = self.graph.shape(op.inputs[0])
-        top, left, bottom, right = op.pads
-        if not any(op.pads):
-            return source, schema.Padding.VALID
-        if [(top, bottom), (left, right)] == list(map(same_padding, (height, width), op.weight.shape[2:], op.stride)):
-            return source, schema.Padding.SAME
-        larger = self.activation(
-            op.inputs[0], (channels, top + height + bottom, left + width + right), f"{op.name}.pad"
-        )
+        top, left, bottom, right = pads
+        same = list(map(same_padding, (height, width), reach, stride))
+        # Padding that no window reaches need not be there.
+        bottom = min(bottom, max(0, (op.shape[1] - 1) * stride[0] + reach[0] - height - top))
+        right = min(right, max(0, (op.shape[2] - 1) * stride[1] + reach[1] - width - left))
+        if not (top or left or bottom or right):
+            return source, options | {"padding": schema.Padding.VALID}
+        same_size = op.shape[1:] == (-(-height // stride[0]), -(-width // stride[1]))
+        if same_size and [(top, bottom), (left, right)] == same:
+            return source, options | {"padding": schema.Padding.SAME}
+        larger = (channels, top + height + bottom, left + width + right)
+        padded = self.activation(op.inputs[0], larger, f"p{len(self.tensors)}")
         amounts = np.array([(0, 0), (top, bottom), (left, right), (0, 0)], np.int32)
-        self.operator("PAD", [source, self.constant(amounts)], larger)
-        return larger, schema.Padding.VALID
-
-    def parameters(self, op: Op) -> list[int]:
-        order, axis = ((0, 2, 3, 1), 0) if op.groups == 1 else ((1, 2, 3, 0), 3)
-        if self.integers is None:
-            return [self.constant(op.weight.permute(order)), self.constant(op.bias)]
-        conv = self.integers.convs[op.name]
-        return [
-            self.constant(conv.weight.permute(order), _quantization(conv.scale, axis=axis)),
-            self.constant(conv.bias, _quantization(conv.scale * self.integers.grids[op.inputs[0]].scale)),
-        ]
-
-    def slopes(self, op: Op) -> int:
-        slopes = op.weight.reshape(1, 1, -1)
-        if self.integers is None:
-            return self.constant(slopes)
-        grid = Grid.spanning(float(slopes.min()), float(slopes.max()))
-        steps = (grid.snap(slopes) / grid.scale + grid.zero).round()
-        return self.constant(steps.numpy().astype(np.int8), _quantization(grid.scale, grid.zero))
+        self.operator("PAD", [source, self.constant(amounts)], padded)
+        return padded, options | {"padding": schema.Padding.VALID}

@@ -8,15 +8,17 @@ from torch import nn
 
 from facelet.data.synthetic import draw_face
 from facelet.export.files import WEIGHT_LIMITS, write_file
-from facelet.export.fold import fold
+from facelet.export.fold import fold, fold_for_int8
 from facelet.export.pipeline import describe
 from facelet.export.quantize import quantize
+from facelet.export.trace import trace
 from facelet.models.backbones import BackboneConfig, build_backbone
 from facelet.models.inference import as_tensor
 from facelet.models.weights import Trained
+from facelet.runtime.shapes import InputShape, Size
 
 
-def untrained(name: str, config: BackboneConfig, size: int) -> tuple[Trained, np.ndarray]:
+def untrained(name: str, config: BackboneConfig, size: Size) -> tuple[Trained, np.ndarray]:
     """Random weights, and the drawn faces that set their norms so that a signal reaches the output."""
     crops = np.stack([draw_face(person, 0) for person in range(32)])
     with torch.random.fork_rng([]), torch.no_grad():
@@ -26,14 +28,16 @@ def untrained(name: str, config: BackboneConfig, size: int) -> tuple[Trained, np
             if isinstance(norm, nn.BatchNorm1d | nn.BatchNorm2d):
                 norm.momentum = 1.0
         backbone.train()(as_tensor(crops, size))
-    return Trained(name, config, size, backbone.eval(), {"trained": False, "synthetic": True}), crops
+    return Trained(name, config, InputShape.of(size), backbone.eval(), {"trained": False, "synthetic": True}), crops
 
 
-def export_untrained(name: str, config: BackboneConfig, size: int, out: Path) -> list[Path]:
-    model, crops = untrained(name, config, size)
-    graph = fold(model.backbone, size)
-    quantized, metadata = quantize(graph, crops, WEIGHT_LIMITS), describe(model, graph, {"synthetic": True})
-    for kind, integers in quantized.formats.items():
+def export_untrained(name: str, config: BackboneConfig, size: Size, out: Path) -> list[Path]:
+    trained, crops = untrained(name, config, size)
+    traced = trace(trained.backbone, size)
+    graph = fold(traced)
+    quantized = quantize(fold_for_int8(traced), crops, WEIGHT_LIMITS)
+    metadata = describe(trained, graph.macs, {"synthetic": True})
+    for kind, model in quantized.formats.items():
         (out / f"{name}.float.{kind}").write_bytes(write_file(kind, graph, None, metadata))
-        (out / f"{name}.int8.{kind}").write_bytes(write_file(kind, graph, integers, metadata))
+        (out / f"{name}.int8.{kind}").write_bytes(write_file(kind, quantized.graph, model, metadata))
     return sorted(out.glob(f"{name}.*"))

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from torch import nn
 
-from facelet.models.weights import read_safetensors
+from facelet.models.tensor_files import read_safetensors
 from facelet.runtime.assets import Asset
-from facelet.runtime.errors import require
+from facelet.runtime.errors import FaceletError, require
 
 # timm's names for the convolution and norm of each layer in a block. Its first block has no expansion.
 _FIRST = (("conv_dw", "bn1"), ("conv_pw", "bn2"))
@@ -32,5 +32,9 @@ def load_imagenet(backbone: nn.Sequential, source: str) -> None:
     require(len(theirs) >= len(ours), mismatch)
     for module, name in zip(ours, theirs, strict=False):
         for key, tensor in module.state_dict().items():
-            require(f"{name}.{key}" in stored and stored[f"{name}.{key}"].shape == tensor.shape, mismatch)
-            tensor.copy_(stored[f"{name}.{key}"])
+            weights = stored.get(f"{name}.{key}")
+            if weights is not None and name == "conv_stem" and tensor.shape[1] == 1:  # grey is equal in all colours
+                weights = weights.sum(1, keepdim=True)
+            if weights is None or weights.shape != tensor.shape:
+                raise FaceletError(mismatch)
+            tensor.copy_(weights)

@@ -7,27 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from facelet.models.weights import read_safetensors, read_torch
+from facelet.models.blocks import Normalise
+from facelet.models.tensor_files import read_safetensors, read_torch
 from facelet.runtime.embedder import Preprocessing
 from facelet.runtime.errors import FaceletError, first_line, require
 from facelet.runtime.files import atomic, cache_folder, sha256
 from facelet.runtime.images import CROP
 
 _PACKED = "._packed_params._packed_params"
-
-
-class Normalise(nn.Module):
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, preprocessing: Preprocessing) -> None:
-        super().__init__()
-        self.bgr = preprocessing.bgr
-        self.register_buffer("mean", torch.tensor(preprocessing.mean).reshape(-1, 1, 1))
-        self.register_buffer("std", torch.tensor(preprocessing.std).reshape(-1, 1, 1))
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        return ((pixels.flip(1) if self.bgr else pixels) - self.mean) / self.std
 
 
 def _plain(state: dict[str, Any]) -> dict[str, Tensor]:

@@ -2,20 +2,22 @@
 
 import hashlib
 import json
-import pickle
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-import torch
-from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from facelet.models.backbones import BACKBONES, BackboneConfig, build_backbone
+from facelet.models.backbones import IMPORTED, BackboneConfig, build_backbone
+from facelet.models.onnx_network import STRUCTURE, OnnxNetwork
+from facelet.models.tensor_files import read_safetensors, read_torch
 from facelet.runtime.errors import FaceletError, check_format, first_line, require
-from facelet.runtime.files import StrPath, bundled, write_atomic
+from facelet.runtime.files import StrPath, write_atomic
+from facelet.runtime.lookup import locate
 from facelet.runtime.metadata import KEY
+from facelet.runtime.plugins import import_path
+from facelet.runtime.shapes import InputShape
 
 FORMAT = 1
 CHECKPOINT_FORMAT = 1
@@ -27,14 +29,21 @@ CHECKPOINT = "last.ckpt"
 class Trained:
     name: str
     config: BackboneConfig
-    size: int
+    shape: InputShape
     backbone: nn.Module
     training: dict[str, Any]
     """Where the weights came from: data, teacher, head and compute. It holds no path."""
 
     def description(self) -> dict[str, Any]:
         backbone = asdict(self.config) | {"pretrained": None}
-        return {"format": FORMAT, "name": self.name, "backbone": backbone, "size": self.size, "training": self.training}
+        return {
+            "format": FORMAT,
+            "name": self.name,
+            "backbone": backbone,
+            "size": self.shape.size,
+            "channels": self.shape.channels,
+            "training": self.training,
+        }
 
     @property
     def parameters(self) -> int:
@@ -44,9 +53,11 @@ class Trained:
     def fingerprint(self) -> str:
         """The same for a checkpoint and its float16 copy in a zoo folder."""
         digest = hashlib.sha256()
-        for _, tensor in sorted(self.backbone.state_dict().items()):
+        for key, tensor in sorted(self.backbone.state_dict().items()):
             if tensor.is_floating_point():
                 digest.update(tensor.half().cpu().contiguous().numpy().tobytes())
+            elif key == STRUCTURE and self.config.name == IMPORTED:
+                digest.update(tensor.cpu().numpy().tobytes())
         return digest.hexdigest()
 
     def save(self, path: Path, *, half: bool = False) -> None:
@@ -54,22 +65,6 @@ class Trained:
         state = {key: tensor.cpu().contiguous() for key, tensor in self.backbone.state_dict().items()}
         state = {key: tensor.half() if half and tensor.ndim > 1 else tensor for key, tensor in state.items()}
         write_atomic(path, safetensors.torch.save(state, {KEY: json.dumps(self.description())}))
-
-
-def read_safetensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    try:
-        with safe_open(path, "pt") as file:
-            return {key: file.get_tensor(key) for key in list(file.keys())}, file.metadata() or {}
-    except (SafetensorError, OSError) as error:
-        raise FaceletError(f"{path} cannot be read as safetensors: {first_line(error)}") from None
-
-
-def read_torch(path: Path) -> Any:
-    """Tensors and plain values only: nothing in the file is run."""
-    try:
-        return torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError, IndexError, ValueError):
-        raise FaceletError(f"{path} is damaged, or holds more than tensors and plain values") from None
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
@@ -81,10 +76,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 
 def find_weights(source: StrPath) -> Path:
     """The file behind a path or the name of a zoo model."""
-    path = Path(source).expanduser()
-    if not path.exists() and (bundled("zoo") / path / WEIGHTS).exists():
-        path = bundled("zoo") / path
-    require(path.exists(), f"{source} does not exist")
+    path = locate(source)
     files = [path / WEIGHTS, path / CHECKPOINT] if path.is_dir() else [path]
     require(any(file.exists() for file in files), f"{source} holds neither {WEIGHTS} nor {CHECKPOINT}")
     return next(file for file in files if file.exists())
@@ -114,14 +106,15 @@ def load_trained(source: StrPath, *, custom: str | None = None, key: str = "back
     try:
         description = json.loads(stored)
         check_format(description["format"], FORMAT, path)
-        config = BackboneConfig(**description["backbone"])
+        config = BackboneConfig(**description["backbone"] | {"pretrained": None})
         require(
-            config.name in BACKBONES or config.name == custom,
+            not config.is_custom or config.name == (custom and import_path(custom)),
             f"{path} needs the code in {config.name}: if you trust that, name it with {key}={config.name}",
         )
-        backbone = build_backbone(config, description["size"])
+        shape = InputShape.of(description["size"], description.get("channels", 3))
+        backbone = OnnxNetwork.of_state(state) if config.name == IMPORTED else build_backbone(config, shape)
         _check_layers(backbone, state, f"{path} does not fit the layers that {config.name} builds now")
         backbone.load_state_dict(state)
-        return Trained(description["name"], config, description["size"], backbone.eval(), description["training"])
+        return Trained(description["name"], config, shape, backbone.eval(), description["training"])
     except (KeyError, TypeError, RuntimeError, json.JSONDecodeError) as error:
         raise FaceletError(f"{path} is damaged: {first_line(error)}") from None

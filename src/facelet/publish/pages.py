@@ -5,19 +5,19 @@ import re
 import shutil
 import tempfile
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from jinja2 import StrictUndefined, Template
 
-from facelet.evaluation.formats import Table, markdown
+from facelet.evaluation.drawing import png
+from facelet.evaluation.formats import Table, as_markdown, markdown
 from facelet.evaluation.leaks import stages
-from facelet.evaluation.models import label_of
 from facelet.evaluation.plots import tradeoff
-from facelet.evaluation.report import png, write_report
 from facelet.evaluation.results import Result, labelled, read_results
-from facelet.evaluation.stranger_tables import STRANGER_TABLES, cost_table, named_table
-from facelet.evaluation.table import accuracy_table, as_markdown, distance_table, pose_table, targets_table
+from facelet.report.page import all_plots, write_report
+from facelet.report.tables import accuracy_table, all_tables, protocol_tables, targets_table
 from facelet.runtime.embedder import Embedder
 
 _HEADLINE_SUITES = ("lfw", "cfp_fp", "lfw@16")
@@ -36,19 +36,20 @@ def _held_out_table(report: dict[str, Any]) -> str:
 
 
 def _peers(results: list[Result]) -> list[Result]:
-    return [result for result in results if "weights" not in result["model"]]
+    return [result for result in results if not result.model.weights]
 
 
 def _beside_peers(results: list[Result], names: Collection[str]) -> list[Result]:
     """The int8 ONNX files of these models, then the learned peers."""
-    own = [each for each in results if label_of(each["model"]) in {f"{name}.int8.onnx" for name in names}]
-    return own + [peer for peer in _peers(results) if peer["model"]["format"] == "onnx"]
+    own = [each for each in results if each.model.name in names and each.model.kind == "int8.onnx"]
+    return own + [peer for peer in _peers(results) if peer.model.format == "onnx"]
 
 
 def _card(folder: Path, results: list[Result]) -> str:
     metadata = Embedder(folder / f"{folder.name}.int8.onnx").metadata
     assert metadata
-    own = [result for result in results if result["model"].get("weights") == metadata.weights]
+    own = [result for result in results if result.model.weights == metadata.weights]
+    beside = _beside_peers(results, [metadata.name])
     template = Template(
         Path(__file__).with_name("card.md.jinja").read_text(), undefined=StrictUndefined, keep_trailing_newline=True
     )
@@ -56,19 +57,21 @@ def _card(folder: Path, results: list[Result]) -> str:
         vars(metadata) | metadata.source | {"backbone": metadata.source["backbone"]["name"]},
         stages=stages(metadata.source["training"]),
         accuracy=markdown(accuracy_table(own)),
-        strangers=as_markdown([make(_beside_peers(results, [metadata.name])) for make in STRANGER_TABLES]).strip(),
+        strangers=as_markdown(protocol_tables(beside, "strangers") + protocol_tables(beside, "disguised")).strip(),
         held_out=_held_out_table(json.loads((folder / "export.json").read_bytes())),
-        targets=as_markdown([pose_table(own), distance_table(own), targets_table(own)]).strip(),
+        targets=as_markdown(
+            [*protocol_tables(own, "pose"), *protocol_tables(own, "distance"), targets_table(own)]
+        ).strip(),
     )
 
 
 def _headline(results: list[Result]) -> str:
     """The zoo's int8 files, then the peers."""
-    shipped = [result for result in results if result["model"]["precision"] == "int8"]
+    shipped = [result for result in results if result.model.precision == "int8"]
     peers = _peers(results)
     return markdown(
         accuracy_table(
-            [each | {"suites": {name: each["suites"][name] for name in _HEADLINE_SUITES}} for each in shipped + peers]
+            [replace(each, suites={name: each.suites[name] for name in _HEADLINE_SUITES}) for each in shipped + peers]
         )
     )
 
@@ -78,11 +81,11 @@ def render_pages(root: Path) -> dict[Path, str]:
     pages = {
         folder / "README.md": _card(folder, results) for folder in sorted((root / "zoo").iterdir()) if folder.is_dir()
     }
-    main_models = _beside_peers(results, ("facelet_s", "facelet_xs"))
+    named, named_rightly, _ = protocol_tables(_beside_peers(results, ("facelet_s", "facelet_xs")), "strangers")
     parts = {
         "table": _headline(results),
-        "strangers": markdown(named_table(main_models)),
-        "cost": markdown(cost_table(main_models)),
+        "strangers": markdown(named),
+        "cost": markdown(named_rightly),
     }
     marked = re.compile(r"(<!-- (\w+) -->\n).*?(?=<!-- /\2 -->)", re.DOTALL)
     readme = (root / "README.md").read_text(encoding="utf-8")
@@ -92,11 +95,9 @@ def render_pages(root: Path) -> dict[Path, str]:
 def write_pictures(root: Path) -> None:
     """The README's plot, and the full report, which holds no photo."""
     results = labelled(read_results(root / "eval" / "results"))
-    figure = tradeoff(
-        [result for result in results if result["model"]["precision"] == "int8" or "weights" not in result["model"]]
-    )
+    figure = tradeoff([result for result in results if result.model.precision == "int8" or not result.model.weights])
     assert figure
     (root / "docs" / "tradeoff.png").write_bytes(png(figure))
     with tempfile.TemporaryDirectory() as scratch:
-        write_report(results, Path(scratch))
+        write_report(Path(scratch), all_tables(results, full=True), all_plots(results))
         shutil.copyfile(Path(scratch, "report.html"), root / "eval" / "report.html")

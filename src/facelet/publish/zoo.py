@@ -6,9 +6,10 @@ from pathlib import Path
 
 from facelet.data.datasets import Data
 from facelet.evaluation.held_out import HeldOutSets
+from facelet.export.calibration import Calibration
 from facelet.export.crowding import MAX_COHORT
 from facelet.export.decision import Evidence
-from facelet.export.pipeline import Calibration, export
+from facelet.export.pipeline import export
 from facelet.export.stored import CALIBRATION
 from facelet.models.inference import embedding_function
 from facelet.models.weights import WEIGHTS, Trained, load_trained
@@ -19,8 +20,8 @@ _CROPS = 4096
 
 
 def _figures(trained: Trained, sets: HeldOutSets, enrolled_by: Trained | None = None) -> Figures:
-    enrol = embedding_function(enrolled_by.backbone, enrolled_by.size) if enrolled_by else None
-    return sets.verify(embedding_function(trained.backbone, trained.size), enrol)
+    enrol = embedding_function(enrolled_by.backbone, enrolled_by.shape) if enrolled_by else None
+    return sets.verify(embedding_function(trained.backbone, trained.shape), enrol)
 
 
 def _stored(folder: Path) -> Trained | None:

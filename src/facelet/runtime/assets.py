@@ -53,7 +53,7 @@ YUNET = Asset(
 EDGEFACE_XS, EDGEFACE_XXS = (
     Asset(
         f"{name}{suffix}",
-        f"https://github.com/otroshi/edgeface (checkpoints/{name}_q.pt serves as it is)",
+        f"https://gitlab.idiap.ch/bob/bob.paper.tbiom2023_edgeface (checkpoints/{name}_q.pt serves as it is)",
         others=(f"{name}_q.pt", other),
     )
     for name, suffix, other in (

@@ -18,6 +18,7 @@ COVERS = ("masked", "sunglasses")
 """A covered face is hardly more like an open one. Two that are covered alike are much more like each other."""
 
 _BOTH_COVERED = 0.3  # what that adds to their threshold
+COVER_SCALE = _BOTH_COVERED**0.5 / 2
 
 
 def _packed(values: ArrayLike, dtype: str) -> str:
@@ -100,7 +101,7 @@ class Crowding:
     def traits(self, embeddings: NDArray[np.float32]) -> NDArray[np.float32]:
         """embeddings: (..., D). Gives (..., 3): each face's margin, then how surely it has each of `COVERS`."""
         outputs = self.net(embeddings)
-        traits: NDArray[np.float32] = (1 + np.tanh(outputs / 2)) * (_BOTH_COVERED**0.5 / 2)  # a sigmoid, scaled
+        traits: NDArray[np.float32] = (1 + np.tanh(outputs / 2)) * COVER_SCALE  # a sigmoid, scaled
         traits[..., 0] = self.gain * np.maximum(outputs[..., 0] - self.usual, 0)
         return traits
 

@@ -11,27 +11,40 @@ from facelet.runtime.gallery import Person
 
 VALUES = 512
 MAX_PEOPLE = 255
+USUAL_CAPACITY = 7
+USUAL_CONFIRMATIONS = 5
 
 _FLAG = struct.pack("<i", 12138)
 _HEADER, _NAME = 4096, 16
 
 
-def to_flash(people: Sequence[Person], *, named: bool = True) -> bytes:
-    """Each person becomes the mean of their views. A shorter embedding is filled up with zeros, which keeps cosines."""
+def to_flash(
+    people: Sequence[Person],
+    *,
+    named: bool = True,
+    capacity: int = USUAL_CAPACITY,
+    confirmations: int = USUAL_CONFIRMATIONS,
+) -> bytes:
+    """Each person becomes the mean of their views. A shorter embedding is filled up with zeros, which keeps cosines.
+
+    The layout without names stores `capacity` and `confirmations`, and the firmware asserts that they are its own.
+    """
     require(0 < len(people) <= MAX_PEOPLE, f"Espressif's layout holds 1 to {MAX_PEOPLE} people, not {len(people)}")
     vectors = unit([person.vectors.mean(0) for person in people])
     require(
         vectors.shape[1] <= VALUES, f"Espressif's layout holds {VALUES} values, and this model gives {vectors.shape[1]}"
     )
-    for person in people if named else ():
-        require(len(person.name.encode()) < _NAME, f"the name {person.name} is over Espressif's {_NAME - 1} bytes")
     if named:
+        for person in people:
+            require(len(person.name.encode()) < _NAME, f"the name {person.name} is over Espressif's {_NAME - 1} bytes")
         header = bytes([len(people)]) + b"".join(person.name.encode().ljust(_NAME, b"\0") for person in people)
-    else:  # a full ring: head, tail, count, size, and pictures for each enrolment
-        header = bytes([0, 0, len(people), len(people), 3]) + bytes(7)
-    return (_FLAG + header).ljust(_HEADER, b"\xff") + np.pad(vectors, ((0, 0), (0, VALUES - vectors.shape[1]))).astype(
-        "<f4"
-    ).tobytes()
+    else:
+        advice = "give --capacity, and the same size to the firmware's face_id_init"
+        require(len(people) <= capacity, f"{len(people)} people do not fit a list of {capacity}: {advice}")
+        head, tail = 0, len(people) % capacity
+        header = bytes([head, tail, len(people), capacity, confirmations]) + bytes(7)
+    values = np.pad(vectors, ((0, 0), (0, VALUES - vectors.shape[1]))).astype("<f4")
+    return (_FLAG + header).ljust(_HEADER, b"\xff") + values.tobytes()
 
 
 def from_flash(content: bytes, dimensions: int, *, named: bool = True) -> list[Person]:

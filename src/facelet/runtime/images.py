@@ -107,13 +107,14 @@ def decode_reduced(encoded: bytes, least: int | None, max_pixels: int = MAX_PIXE
 
 
 def shrink(crops: Pixels, size: int) -> Pixels:
-    """A batch of square crops at `size`, by area."""
+    """A batch of square crops at `size`: by area, or bilinearly if that is larger."""
     if crops.shape[1] == size:
         return crops
-    small = np.empty((len(crops), size, size, 3), np.uint8)
-    for crop, target in zip(crops, small, strict=True):
-        cv2.resize(crop, (size, size), dst=target, interpolation=cv2.INTER_AREA)
-    return small
+    interpolation = cv2.INTER_AREA if size < crops.shape[1] else cv2.INTER_LINEAR
+    resized = np.empty((len(crops), size, size, crops.shape[3]), np.uint8)
+    for crop, target in zip(crops, resized, strict=True):
+        cv2.resize(crop, (size, size), dst=target, interpolation=interpolation)
+    return resized
 
 
 def resize(image: Pixels, width: int, height: int) -> Pixels:

@@ -24,13 +24,14 @@ TOO_CROWDED = "too like other faces"
 CEILING = 0.95
 """Two photos of one person hardly ever reach this cosine. A face that would need it to match its like is not judged."""
 
-_NEVER = 2.0  # a margin that no cosine makes up for
+NEVER = 2.0  # a margin that no cosine makes up for
 _ALWAYS_JUDGED = 0.2  # a margin
 _SHORTLIST = 64  # views whose surcharges are worked out in a search
-_SAMPLED = 256  # views of a gallery that are compared with each other
-_TAIL_PAIRS = 5
-_CHANCE = 0.075  # over the root of the people: how far the tail strays among ordinary people
-_STEEPNESS, _MOST_BEYOND = 2.5, 0.1  # the far tail, where thresholds lie, rises more than the part that can be seen
+SAMPLED = 256  # views of a gallery that are compared with each other
+TAIL_PAIRS = 5
+CHANCE = 0.075  # over the root of the people: how far the tail strays among ordinary people
+STEEPNESS = 2.5  # the far tail, where thresholds lie, rises more than the part that can be seen
+MOST_BEYOND = 0.1
 
 
 class Verdict(NamedTuple):
@@ -73,7 +74,7 @@ class Matcher:
             return np.zeros((*embeddings.shape[:-1], 1), np.float32)
         traits = self.crowding.traits(embeddings)
         margins = traits[..., :1]
-        margins[margins > self.most_margin] = _NEVER
+        margins[margins > self.most_margin] = NEVER
         return traits
 
     @cached_property
@@ -86,14 +87,14 @@ class Matcher:
         return self.crowding.surcharge(first, second) if self.crowding else first[..., 0] + second[..., 0]
 
     def can_judge(self, embeddings: Floats) -> NDArray[np.bool_]:
-        return self.traits(embeddings)[..., 0] < _NEVER
+        return self.traits(embeddings)[..., 0] < NEVER
 
     def compare(self, first: Floats, second: Floats, far: float = LOOSEST) -> Verdict:
         """first, second: (D,)."""
         score = float(first @ second)
         added = float(self.surcharge(*self.traits(np.array((first, second)))))
         threshold = self.threshold(far) + added
-        return Verdict(score >= threshold, score, min(1.0, threshold), TOO_CROWDED if added >= _NEVER else None)
+        return Verdict(score >= threshold, score, min(1.0, threshold), TOO_CROWDED if added >= NEVER else None)
 
     def scores(self, first: Floats, second: Floats) -> Floats:
         """first: (N, D), second: (M, D). Gives (N, M): each cosine less its surcharge, to set against `threshold`."""
@@ -116,7 +117,7 @@ class Lineup:
         crowding = self.matcher.crowding
         if crowding is None:
             return 0.0
-        rows = range(0, len(self.views), math.ceil(len(self.views) / _SAMPLED))
+        rows = range(0, len(self.views), math.ceil(len(self.views) / SAMPLED))
         sample = self.views[list({self.owners[row]: row for row in rows}.values())]  # one view of each person
         sample = sample[self.matcher.can_judge(sample)]
         if len(sample) < 3:  # two could be one person under two names
@@ -124,11 +125,11 @@ class Lineup:
         scores = self.matcher.scores(sample, sample)[np.triu_indices(len(sample), 1)]
         # As far out in the tail as there are pairs to show, and at most at the loosest fitted rate.
         loosest = crowding.thresholds[0]
-        rate = min(0.5, max(loosest.far, _TAIL_PAIRS / len(scores)))
+        rate = min(0.5, max(loosest.far, TAIL_PAIRS / len(scores)))
         deviations = NormalDist().inv_cdf(1 - rate) / NormalDist().inv_cdf(1 - loosest.far)
         expected = crowding.median + deviations * (loosest.cosine - crowding.median)
-        excess = float(np.quantile(scores, 1 - rate)) - expected - _CHANCE / math.sqrt(len(sample) - 2)
-        return max(0.0, min(_STEEPNESS * excess, excess + _MOST_BEYOND))
+        excess = float(np.quantile(scores, 1 - rate)) - expected - CHANCE / math.sqrt(len(sample) - 2)
+        return max(0.0, min(STEEPNESS * excess, excess + MOST_BEYOND))
 
     def search(self, probe: Floats, far: float, tries: int = 1) -> tuple[int, Verdict]:
         """probe: (D,). Gives the view that comes nearest to matching. `far` is the rate for the whole gallery."""

@@ -27,12 +27,17 @@ class Threshold:
         return cls(stored["far"], stored["cosine"], stored["tar"], stored["impostors"], tuple(stored["interval"]))
 
 
+def slope_beyond(thresholds: Sequence[Threshold]) -> float:
+    """How much the threshold rises for each decade below the fitted rates."""
+    last = thresholds[-1].cosine
+    return last - thresholds[-2].cosine if len(thresholds) > 1 else (1 - last) / 4
+
+
 def threshold_at(thresholds: Sequence[Threshold], far: float) -> float:
     """Linear in the logarithm of the rate. Below the fitted rates it is an extrapolation."""
     require(0 < far < 1, f"a false-accept rate is between 0 and 1, not {far:g}")
     decade = -np.log10(far)
     decades = -np.log10([each.far for each in thresholds])
     cosines = [each.cosine for each in thresholds]
-    slope = cosines[-1] - cosines[-2] if len(cosines) > 1 else (1 - cosines[-1]) / 4
-    beyond = slope * max(0, decade - decades[-1])
+    beyond = slope_beyond(thresholds) * max(0, decade - decades[-1])
     return float(min(np.interp(decade, decades, cosines) + beyond, (1 + cosines[-1]) / 2))

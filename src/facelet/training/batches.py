@@ -24,7 +24,11 @@ class Batches(Dataset[Batch | FaceletError]):
     """Indexed by step."""
 
     def __init__(self, faces: Faces, size: int, sampler: Sampler, yaw: Floats, teacher: Path | None) -> None:
-        self.faces, self.size, self.sampler, self.yaw, self.teacher = faces, size, sampler, yaw, teacher
+        self.faces = faces
+        self.size = size
+        self.sampler = sampler
+        self.yaw = yaw
+        self.teacher = teacher
         self._resident: Batch | None = None
 
     def _gather(self, indices: Indices) -> Batch:

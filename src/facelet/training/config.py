@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,12 @@ import torch
 
 from facelet.data.augment import AugmentConfig
 from facelet.data.config import DataConfig
-from facelet.models.backbones import SIZES, BackboneConfig
+from facelet.models.backbones import BackboneConfig, check_backbone
 from facelet.models.heads import HEADS, HeadConfig
+from facelet.models.stated import StatedPreprocessing
 from facelet.runtime.engines import MAX_THREADS
 from facelet.runtime.errors import require
+from facelet.runtime.shapes import InputShape
 from facelet.training.optim import OptimConfig
 from facelet.training.teacher import TeacherConfig
 
@@ -22,8 +24,19 @@ DEFAULT_EPOCHS = 30
 MAX_BATCH = 16384
 PRECISIONS = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
-# Unset, these stay out of the run folder's hash, so that a run begun before they existed is found again.
-_ADDED_KEYS = ("backbone.min_channels", "compatible_with", "teacher.backbone", "teacher.views")
+# A run folder's hash covers these keys always, and any other only where it is not at its default. So a new key does
+# not orphan a run that was begun before it existed. Never add to this list.
+_FIRST_KEYS = frozenset(
+    """
+    name size backbone.name backbone.width backbone.depth backbone.activation backbone.embedding backbone.stages
+    backbone.pretrained head.name head.margin head.scale head.warmup head.sample head.mining head.k optim.name
+    optim.lr optim.weight_decay optim.schedule optim.drops optim.warmup optim.average optim.clip optim.fine_tune
+    optim.anchor init teacher.path teacher.timm teacher.mean teacher.std teacher.bgr teacher.mode teacher.weight
+    data.name data.path data.dev data.held_out data.synthetic data.align data.storage data.level data.keep_overlap
+    augment.flip augment.jitter augment.light augment.dark augment.blur augment.distance augment.occlusion
+    augment.reshape augment.mix augment.smallest turned batch epochs steps minutes seed together
+    """.split()  # noqa: SIM905
+)
 
 
 @dataclass
@@ -49,6 +62,12 @@ class TrainerConfig:
     """How many times held-out people are verified."""
     save_minutes: float = 3.0
     log_steps: int = 25
+    logger: Any = None
+    """A Lightning logger's `_target_` and keys, or false for none. By default TensorBoard. Or choose `logger=NAME`."""
+    callbacks: dict[str, Any] = field(default_factory=dict)
+    """Lightning callbacks by a name of your choice: each has a `_target_` and its keys."""
+    strategy: Any = None
+    """A Lightning strategy's name, or its `_target_` and keys. By default DDP, where there are several processes."""
 
     def __post_init__(self) -> None:
         require(
@@ -75,16 +94,25 @@ class TrainerConfig:
 
 
 @dataclass
-class TrainConfig:
+class TrainConfig(StatedPreprocessing):
+    """`mean`, `std`, `bgr` and `output` describe a third party's ONNX file in `init`."""
+
     name: str | None = None
     out: str | None = None
     """The run folder. By default `runs/NAME-HASH`, so the same command resumes and another starts afresh."""
-    size: int = 112
+    size: int | str = 112
+    """The input's side, from 32 to 112, or its height and width as 112x96."""
+    channels: int = 3
+    """One for a grey or infrared camera."""
     backbone: BackboneConfig = field(default_factory=BackboneConfig)
     head: HeadConfig = field(default_factory=HeadConfig)
+    losses: dict[str, Any] = field(default_factory=dict)
+    """Further terms of your own, by name: each has a `_target_`, a `weight` and its own keys."""
+    sampler: dict[str, Any] = field(default_factory=dict)
+    """A `_target_` and its keys, in place of the built-in samplers."""
     optim: OptimConfig = field(default_factory=OptimConfig)
     init: str | None = None
-    """Start from this run, checkpoint or zoo model, with its backbone and size, and a new head."""
+    """Start from this run, checkpoint, zoo model, export or ONNX file, with its backbone and size, and a new head."""
     compatible_with: str | None = None
     """Distil into this model's embedding space, so that what it enrolled still matches. By default that of `init`."""
     teacher: TeacherConfig = field(default_factory=TeacherConfig)
@@ -104,11 +132,20 @@ class TrainConfig:
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
 
     def __post_init__(self) -> None:
-        require(self.size in SIZES, f"size must be 56 or 112, not {self.size}")
+        if not self.init:  # which brings its own
+            check_backbone(self.backbone, self.shape)
+        known = self.head.name in (*HEADS, "none") or ":" in self.head.name
+        require(known, f"head.name={self.head.name} is not one of {', '.join(HEADS)}, none")
+        for key, plugin in {"sampler": self.sampler, **{f"losses.{k}": v for k, v in self.losses.items()}}.items():
+            require(plugin == {} or (isinstance(plugin, dict) and "_target_" in plugin), f"{key} needs a _target_")
+        for name in self.losses:
+            reserved = name in ("loss", "spread", "skipped", "accuracy", "lr", "step", "seconds", "model")
+            require(name.isidentifier() and not reserved, f"losses.{name}: give that term another name")
+        require(not (self.sampler and self.turned), "turned is for the built-in sampler")
         require(
-            self.head.name in (*HEADS, "none"), f"head.name={self.head.name} is not one of {', '.join(HEADS)}, none"
+            self.head.name != "none" or self.teacher.path or self.losses,
+            "head=none needs a teacher, such as teacher=edgeface_xs",
         )
-        require(self.head.name != "none" or self.teacher.path, "head=none needs a teacher, such as teacher=edgeface_xs")
         require(2 <= self.batch <= MAX_BATCH, f"batch must be from 2 to {MAX_BATCH}, not {self.batch}")
         views = self.teacher.views or 1
         require(
@@ -124,19 +161,29 @@ class TrainConfig:
         require(re.fullmatch(r"\w[\w.-]*", self.label), f"name={self.label} may hold letters, digits, _, - and . only")
 
     @property
+    def shape(self) -> InputShape:
+        return InputShape.of(self.size, self.channels)
+
+    @property
     def label(self) -> str:
-        model = "tuned" if self.init else f"{self.backbone.name.rpartition(':')[2]}_{self.size}"
-        return self.name or f"{model}_{self.head.name}_{self.data.name}"
+        model = "tuned" if self.init else f"{self.backbone.label}_{self.shape}"
+        return self.name or f"{model}_{self.head.name.rpartition(':')[2]}_{self.data.name}"
 
     def recipe(self) -> dict[str, Any]:
         """The settings that decide the result, by dotted name. A resumed run must have the same."""
         flat: dict[str, Any] = {}
         for key, value in asdict(self).items():
-            flat |= {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
+            if is_dataclass(getattr(self, key)):
+                flat |= {f"{key}.{name}": each for name, each in value.items()}
+            else:
+                flat[key] = value
         return {key: value for key, value in flat.items() if key != "out" and not key.startswith("trainer.")}
 
     @property
     def folder(self) -> Path:
-        recipe = {key: value for key, value in self.recipe().items() if value is not None or key not in _ADDED_KEYS}
+        if self.out:
+            return Path(self.out).expanduser()
+        defaults = TrainConfig().recipe()
+        recipe = {key: value for key, value in self.recipe().items() if key in _FIRST_KEYS or value != defaults[key]}
         digest = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()
-        return Path(self.out).expanduser() if self.out else Path("runs", f"{self.label}-{digest[:6]}")
+        return Path("runs", f"{self.label}-{digest[:6]}")

@@ -26,8 +26,9 @@ from facelet.training.student import Student
 CONFIG = "config.yaml"
 BEST = "best.safetensors"
 METRICS = "metrics.csv"
+CHANGES = "fine_tuning.json"
 
-_FILES = (CONFIG, SPLIT, METRICS, BEST, WEIGHTS, CHECKPOINT)
+_FILES = (CONFIG, SPLIT, METRICS, CHANGES, BEST, WEIGHTS, CHECKPOINT)
 
 
 def _outputs(folder: Path) -> Outputs:
@@ -48,7 +49,8 @@ class RunFolder:
         self._found = read_checkpoint(self.path / CHECKPOINT) if (self.path / CHECKPOINT).exists() else None
         if self._found:
             then, now = self._found["recipe"], config.recipe()
-            changes = ", ".join(f"{key} was {then[key]}" for key in now if then.get(key, now[key]) != now[key])
+            then = TrainConfig().recipe() | then  # a key that did not exist yet had its default's effect
+            changes = ", ".join(f"{key} was {then[key]}" for key in now if then[key] != now[key])
             require(
                 not changes, f"{self.path} holds another run ({changes}): give a new out=, with init= to build on it"
             )
@@ -87,7 +89,8 @@ class RunFolder:
             # Companions train on the lead's data and schedule, and `init` brings its own backbone.
             own = ("head", "optim", "init", "compatible_with")
             resolved = asdict(self.config) | {key: asdict(student.config)[key] for key in own}
-            resolved |= {"name": student.name, "backbone": asdict(student.architecture), "size": student.size}
+            resolved |= {"name": student.name, "backbone": asdict(student.architecture)}
+            resolved |= {"size": student.shape.size, "channels": student.shape.channels}
             # Absolute, so that export finds the data from any folder.
             resolved["data"] |= {
                 key: with_absolute_paths(resolved["data"][key]) for key in ("path", "dev") if resolved["data"][key]

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import inspect
 import logging
 import os
 import platform
@@ -15,13 +16,17 @@ from typing import Any
 
 import joblib
 import torch
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
 from lightning.fabric.plugins.environments.lightning import find_free_network_port
 from lightning.pytorch import Trainer
-from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
-from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.strategies import DDPStrategy, StrategyRegistry
 
-from facelet.runtime.errors import FaceletError, one_line, require
+from facelet.runtime.errors import FaceletError, first_line, one_line, require
+from facelet.runtime.plugins import imported
 from facelet.training.config import TrainerConfig
 from facelet.training.hardware import Hardware, choose_hardware
 
@@ -119,6 +124,37 @@ def _quiet_about_the_disk(failure: threading.ExceptHookArgs) -> None:
         threading.__excepthook__(failure)
 
 
+def _instantiated(key: str, settings: Any, **defaults: Any) -> Any:
+    """`defaults` go to a `_target_` that takes them."""
+    require(isinstance(settings, dict) and "_target_" in settings, f"{key} needs a _target_")
+    taken = inspect.signature(imported(settings["_target_"], key)).parameters
+    try:
+        return instantiate({name: each for name, each in defaults.items() if name in taken} | settings, _convert_="all")
+    except InstantiationException as error:
+        raise FaceletError(f"{key} cannot be made: {first_line(error.__cause__ or error)}") from None
+
+
+def _logger(options: TrainerConfig, folder: Path) -> Logger | bool:
+    if options.logger is None:
+        return TensorBoardLogger(folder, name="", version="tensorboard", default_hp_metric=False)
+    if options.logger is False:
+        return False
+    names = {"name": folder.name, "run_name": folder.name}
+    logger: Logger = _instantiated("trainer.logger", options.logger, save_dir=str(folder), **names)
+    return logger
+
+
+def _strategy(options: TrainerConfig, processes: int) -> Any:
+    if isinstance(options.strategy, str):
+        names = StrategyRegistry.available_strategies()
+        require(options.strategy in ("auto", *names), f"trainer.strategy={options.strategy} is not one of Lightning's")
+        return options.strategy
+    if options.strategy:
+        return _instantiated("trainer.strategy", options.strategy)
+    # The timeout outlasts one rank's preparing of a large dataset while the others wait.
+    return DDPStrategy(timeout=timedelta(hours=12), broadcast_buffers=False) if processes > 1 else "auto"
+
+
 def make_trainer(options: TrainerConfig, hardware: Hardware, folder: Path) -> Trainer:
     local, world = _launched() or (1, 1)
     if options.threads or world > 1:
@@ -133,19 +169,21 @@ def make_trainer(options: TrainerConfig, hardware: Hardware, folder: Path) -> Tr
     else:
         _keep_freed_memory()
     threading.excepthook = _quiet_about_the_disk
-    # The timeout outlasts one rank's preparing of a large dataset while the others wait.
-    ddp = DDPStrategy(timeout=timedelta(hours=12), broadcast_buffers=False)
     alone_or_ours = world == 1 or not ("TORCHELASTIC_RUN_ID" in os.environ or "LOCAL_WORLD_SIZE" not in os.environ)
+    callbacks = [_instantiated(f"trainer.callbacks.{name}", each) for name, each in options.callbacks.items()]
     return Trainer(
         accelerator="gpu" if hardware.gpu else "cpu",
         devices=local,
         num_nodes=world // local,
-        strategy=ddp if world > 1 else "auto",
+        strategy=_strategy(options, world),
         plugins=[LightningEnvironment()] if alone_or_ours else None,
-        logger=TensorBoardLogger(folder, name="", version="tensorboard", default_hp_metric=False),
+        logger=_logger(options, folder),
+        callbacks=callbacks,
         max_epochs=1,  # one endless stream of steps, which the clock ends
         use_distributed_sampler=False,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
+        check_val_every_n_epoch=None,  # so callbacks act on `on_validation_end`, which follows each held-out check
+        val_check_interval=sys.maxsize,
+        enable_checkpointing=any(isinstance(each, Checkpoint) for each in callbacks),
+        enable_progress_bar=any(isinstance(each, ProgressBar) for each in callbacks),
         enable_model_summary=False,
     )

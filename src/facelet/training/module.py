@@ -30,9 +30,13 @@ class Training(LightningModule):
         """`teacher` is given only when it runs online. With several `views`, `batches` are that much smaller."""
         super().__init__()
         self.automatic_optimization = False
-        self.config, self.students, self.batches, self.clock = students[0].config, students, batches, clock
+        self.config = students[0].config
+        self.students = students
+        self.batches = batches
+        self.clock = clock
         self.registered = nn.ModuleList(students)
-        self.teacher, self.augment = teacher, Augment(self.config.augment, batches.size)
+        self.teacher = teacher
+        self.augment = Augment(self.config.augment, batches.size)
         self.replay = Replay(views) if views > 1 else None
         self.progress = clock.progress
         """The clock's progress as all ranks have agreed on it."""
@@ -56,8 +60,9 @@ class Training(LightningModule):
         if graphed and in_torch:
             self._step = Graphed(self._train)
 
-    def configure_optimizers(self) -> None:
-        """Each student steps its own."""
+    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+        """For callbacks to see. Each student steps its own, inside the CUDA graph where there is one."""
+        return [optimizer for student in self.students for optimizer in student.optimizers]
 
     def on_train_start(self) -> None:
         """Fill the replay with what the steps before this one put there, or would have."""

@@ -27,8 +27,12 @@ COLLAPSED_SPREAD = 0.01
 
 class Monitor(Callback):
     def __init__(self, training: Training, folder: RunFolder, sets: HeldOutSets, provenance: dict[str, Any]) -> None:
-        self.training, self.folder, self.sets, self.provenance = training, folder, sets, provenance
-        self.options, self.clock = training.config.trainer, training.clock
+        self.training = training
+        self.folder = folder
+        self.sets = sets
+        self.provenance = provenance
+        self.options = training.config.trainer
+        self.clock = training.clock
         self._checks = int(training.progress * self.options.checks)
         self._logged = (self.clock.step, self.clock.spent)
         self._saved = time.monotonic()
@@ -54,7 +58,9 @@ class Monitor(Callback):
             signal.signal(signal.SIGINT, before)
 
     def on_train_start(self, trainer: Trainer, *_: Any) -> None:
-        if trainer.is_global_zero:
+        for logger in trainer.loggers:
+            logger.log_hyperparams(self.training.config.recipe())
+        if trainer.is_global_zero and not trainer.progress_bar_callback:
             self._bar.start()
 
     def teardown(self, *_: Any, **__: Any) -> None:
@@ -66,7 +72,8 @@ class Monitor(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         checks = int(self.training.progress * self.options.checks)
-        verify, self._checks = checks > self._checks, checks
+        verify = checks > self._checks
+        self._checks = checks
         stopping = self.asked_to_stop or trainer.received_sigterm
         # Several ranks must stop at one step, so they settle that where they meet anyway.
         if not verify and self.clock.step % self.options.log_steps and not (stopping and trainer.world_size == 1):
@@ -77,20 +84,39 @@ class Monitor(Callback):
         figures = self.training.drain()
         for student in self.training.students:
             self._check_health(student, figures[student.name], trainer)
-        if not trainer.is_global_zero:
-            return
-        (step, spent), batch = self._logged, self.training.config.batch * trainer.world_size
-        rate = (self.clock.step - step) * batch / (self.clock.spent - spent)
-        for student in self.training.students:
-            row = figures[student.name] | {"lr": float(student.rate), "images_per_second": rate}
-            self._log(student, row | (self._verify(student, row) if verify else {}), trainer)
-        loss = figures[self.training.students[0].name]["loss"]
-        self._bar.update(
-            self._task, completed=1000 * self.training.progress, description=f"loss {loss:.3f}, {rate:,.0f} images/s"
-        )
-        if verify or stopping or time.monotonic() - self._saved >= 60 * self.options.save_minutes:
+        metrics = self._report(figures, verify) if trainer.is_global_zero else {}
+        self._tell_lightning(trainer, trainer.strategy.broadcast(metrics), verify)
+        overdue = time.monotonic() - self._saved >= 60 * self.options.save_minutes
+        if trainer.is_global_zero and (verify or stopping or overdue):
             self.save()
         self._logged = (self.clock.step, self.clock.spent)
+
+    def _report(self, figures: dict[str, dict[str, float]], verify: bool) -> dict[str, float]:
+        """To the history and the progress bar. Gives all students' metrics, by the names that loggers show."""
+        step, spent = self._logged
+        images = (self.clock.step - step) * self.training.config.batch * self.training.trainer.world_size
+        speed = images / (self.clock.spent - spent)
+        metrics: dict[str, float] = {}
+        for student in self.training.students:
+            row = figures[student.name] | {"lr": float(student.rate), "images_per_second": speed}
+            if verify:
+                row |= self._verify(student, row)
+            position = {"model": student.name, "step": self.clock.step, "seconds": round(self.clock.spent, 2)}
+            self.folder.history.append(position | {name: float(f"{value:.6g}") for name, value in row.items()})
+            prefix = f"{student.name}/" if len(self.training.students) > 1 else ""
+            metrics |= {prefix + name: value for name, value in row.items()}
+        description = f"loss {figures[self.training.students[0].name]['loss']:.3f}, {speed:,.0f} images/s"
+        self._bar.update(self._task, completed=1000 * self.training.progress, description=description)
+        return metrics
+
+    def _tell_lightning(self, trainer: Trainer, metrics: dict[str, float], verified: bool) -> None:
+        """Lightning's own validation loop goes by steps, and a run's checks by its progress, which may be time."""
+        trainer.callback_metrics.update({name: torch.tensor(value) for name, value in metrics.items()})
+        for logger in trainer.loggers:
+            logger.log_metrics(metrics, self.clock.step)
+        if verified:
+            for callback in trainer.callbacks:  # type: ignore[attr-defined]
+                callback.on_validation_end(trainer, self.training)
 
     def save(self) -> None:
         self.folder.save(self.training.students, self.clock, self.training.batches.faces, self._provenance())
@@ -119,7 +145,7 @@ class Monitor(Callback):
         figures = {}
         line = f"{self.training.progress:4.0%} {student.name}: step {self.clock.step:,}, loss {row['loss']:.3f}"
         line += f", {row['images_per_second']:,.0f} images/s"
-        verified = self.sets.verify(embedding_function(student.averaged.eval(), student.size))
+        verified = self.sets.verify(embedding_function(student.averaged.eval(), student.shape))
         for name, found in verified.items():
             figures[f"{name}_eer"] = found.eer
             figures |= {f"{name}_tar_{rate.far:.0e}": rate.tar for rate in found.rates}
@@ -133,10 +159,3 @@ class Monitor(Callback):
                 student.trained(self._provenance()).save(self.folder.of(student) / BEST)
         print(line, file=sys.stderr, flush=True)
         return figures
-
-    def _log(self, student: Student, row: dict[str, float], trainer: Trainer) -> None:
-        position = {"model": student.name, "step": self.clock.step, "seconds": round(self.clock.spent, 2)}
-        self.folder.history.append(position | {name: float(f"{value:.6g}") for name, value in row.items()})
-        prefix = f"{student.name}/" if len(self.training.students) > 1 else ""
-        for logger in trainer.loggers:
-            logger.log_metrics({prefix + name: value for name, value in row.items()}, self.clock.step)

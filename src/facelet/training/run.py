@@ -2,38 +2,43 @@
 
 import contextlib
 import dataclasses
+import json
 import math
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from filelock import FileLock, Timeout
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from facelet.data.datasets import Data, Listing
 from facelet.data.faces import Faces
 from facelet.data.poses import angles, turned_weights
 from facelet.data.samplers import PKSampler, Sampler, Shuffled
-from facelet.evaluation.held_out import HeldOutSets
-from facelet.evaluation.leaks import benchmark_people, check_held_out, sketch
+from facelet.evaluation.held_out import HeldOutSets, Verified
+from facelet.models.inference import embedding_function
 from facelet.runtime.engines import Floats
 from facelet.runtime.errors import FaceletError, require
-from facelet.runtime.probe import machine, where
+from facelet.runtime.files import write_atomic
+from facelet.runtime.images import CROP
+from facelet.runtime.plugins import built
 from facelet.training.batches import Batches
+from facelet.training.changes import changes
 from facelet.training.clock import Clock
 from facelet.training.compose import compose
 from facelet.training.config import DEFAULT_EPOCHS, TrainConfig
-from facelet.training.folder import RunFolder
+from facelet.training.folder import CHANGES, RunFolder
 from facelet.training.hardware import can_compile, choose_hardware
 from facelet.training.launch import make_trainer, on_every_rank
 from facelet.training.module import Training
 from facelet.training.monitor import Monitor
 from facelet.training.student import Student
+from facelet.training.survey import check_labels, describe_data, describe_run, find_leaks
 from facelet.training.teacher import Teacher
 
 # A run on a GPU repays compilation from about this many images and minutes. On a CPU it only slows the step.
@@ -42,7 +47,12 @@ _CPU_VIEWS = 4
 _FEWEST_NEW_FACES = 16  # in a step. With fewer, a face finds no partner at its own angle to blend with
 
 
-def train(config: TrainConfig, companions: Sequence[TrainConfig] = (), callbacks: Sequence[Callback] = ()) -> Path:
+def train(
+    config: TrainConfig,
+    companions: Sequence[TrainConfig] = (),
+    callbacks: Sequence[Callback] = (),
+    logger: Logger | None = None,
+) -> Path:
     """Train, or resume, and return the run folder.
 
     By default the companions are the experiments in `together`. Of each, only name, out, size, backbone, head,
@@ -51,16 +61,21 @@ def train(config: TrainConfig, companions: Sequence[TrainConfig] = (), callbacks
     companions = companions or [compose(f"experiment={name}") for name in config.together]
     names = [each.label for each in (config, *companions)]
     require(len(set(names)) == len(names), f"together names a model twice: {', '.join(names)}")
-    on_every_rank(config.trainer, _run, config, companions, callbacks)
+    on_every_rank(config.trainer, _run, config, companions, callbacks, logger)
     return config.folder
 
 
-def _run(config: TrainConfig, companions: Sequence[TrainConfig], callbacks: Sequence[Callback]) -> None:
+def _run(
+    config: TrainConfig, companions: Sequence[TrainConfig], callbacks: Sequence[Callback], logger: Logger | None
+) -> None:
     now = time.process_time if config.trainer.clock == "cpu" else time.monotonic
     clock = Clock(config.steps, config.minutes and 60 * config.minutes, now)
     hardware = choose_hardware(config.trainer)
     trainer = make_trainer(config.trainer, hardware, config.folder)
-    folder, device = RunFolder(config, companions), trainer.strategy.root_device
+    if logger:
+        trainer.logger = logger
+    folder = RunFolder(config, companions)
+    device = trainer.strategy.root_device
     if device.type == "cuda":
         torch.cuda.set_device(device)
     configs = [config, *(dataclasses.replace(each, teacher=config.teacher, batch=config.batch) for each in companions)]
@@ -70,12 +85,12 @@ def _run(config: TrainConfig, companions: Sequence[TrainConfig], callbacks: Sequ
         raise FaceletError("augment.mix and augment.reshape make new faces, so they need teacher.mode=online")
     views = _views(configs, online, device)
     listing = Listing(config.data)
-    _check_labels(configs, listing)
+    check_labels(configs, listing)
     if trainer.is_global_zero:
         print(hardware.describe(device, trainer.world_size), file=sys.stderr, flush=True)
     data = listing.load()
     faces, held_out = data.faces, HeldOutSets(data)
-    leaks = _leaks(data, tell=trainer.is_global_zero)
+    leaks = find_leaks(data, tell=trainer.is_global_zero)
     if epochs := _epochs(config):
         clock.max_images = math.ceil(epochs * len(faces) / config.batch) * config.batch
 
@@ -85,23 +100,26 @@ def _run(config: TrainConfig, companions: Sequence[TrainConfig], callbacks: Sequ
     sample = _teacher_sample(teacher, cache, faces, device) if teacher else None
     for student in students:
         student.begin(faces, sample)
+    tuned = [student for student in students if student.config.init and trainer.is_global_zero]
+    judging = HeldOutSets(data, general=True) if tuned else held_out
+    before = {student: _verify(student, judging) for student in tuned if not (folder.of(student) / CHANGES).exists()}
     resumed = folder.resume(students, clock, faces, teacher.fingerprint if teacher else None)
 
     yaw = np.nan_to_num(angles(faces)[:, 0]) if config.turned else np.zeros(len(faces), np.float32)
-    size = max(each.size for each in (*students, *([teacher] if teacher and online else ())))
+    size = min(CROP, max(each.shape.side for each in (*students, *([teacher] if teacher and online else ()))))
     sampler = _sampler(configs, data, yaw, config.batch // views, trainer)
     sampler.resume(clock.step, clock.images // config.batch)
     batches = Batches(faces, size, sampler, yaw, cache)
     training = Training(students, batches, teacher if online else None, clock, views)
     if any(student.head for student in students):
-        require(len(faces.people) > 1, f"a head needs two or more people, and there are {_counts(data)}")
+        require(len(faces.people) > 1, f"a head needs two or more people, and there are {describe_data(data)}")
         require(training.augment.unchanged(sampler.batch) * views > 1, "a head needs augment.mix and reshape below 1")
     training.accelerate(
         device,
         compiled=_compiles(config, clock, device),
         graphed=config.trainer.graphs and device.type == "cuda" and trainer.world_size == 1,
     )
-    provenance = _provenance(config, faces, device, trainer.world_size)
+    provenance = describe_run(config, faces, device, trainer.world_size)
     provenance["data"] |= leaks
     provenance |= {"precision": hardware.precision, "students": len(students)}
     provenance["teacher"] = teacher and {"name": teacher.name, "online": online, "views": views}
@@ -112,65 +130,34 @@ def _run(config: TrainConfig, companions: Sequence[TrainConfig], callbacks: Sequ
         if trainer.is_global_zero:
             folder.write_config(students, data.split)
             state = "is finished" if clock.done else f"resumes at step {clock.step:,}" if resumed else "starts"
-            print(f"{folder.path} {state}: {_counts(data)}", file=sys.stderr)
+            print(f"{folder.path} {state}: {describe_data(data)}", file=sys.stderr)
+            for student, verified in before.items():
+                if figures := ", ".join(f"{name} {each.tar:.1%}" for name, each in verified.items()):
+                    print(f"{student.name} starts from a TAR of: {figures}", file=sys.stderr, flush=True)
         if not clock.done:
             with monitor.saving_on_interrupt(), contextlib.suppress(SIGTERMException):
                 trainer.fit(training, batches.loader(clock.step, device, config.trainer.workers))
             if monitor.asked_to_stop and not clock.done:
                 raise KeyboardInterrupt(f"step {clock.step:,} is saved, and the same command resumes")
+            if trainer.should_stop and not clock.done and not trainer.received_sigterm:  # such as by EarlyStopping
+                training.progress = clock.progress = 1.0
+                if trainer.is_global_zero:
+                    print(f"A callback ended the run at step {clock.step:,}", file=sys.stderr)
+                    monitor.save()
             require(clock.done, f"stopped at step {clock.step:,}: the same command resumes from the last save")
         elif trainer.is_global_zero and not folder.is_complete(students):
             monitor.save()
+        for student, verified in before.items():
+            found = [dataclasses.asdict(each) for each in changes(verified, _verify(student, judging))]
+            write_atomic(folder.of(student) / CHANGES, json.dumps(found, indent=1))
+
+
+def _verify(student: Student, sets: HeldOutSets) -> dict[str, Verified]:
+    return sets.verify(embedding_function(student.averaged.eval(), student.shape))
 
 
 def _epochs(config: TrainConfig) -> float | None:
     return config.epochs or (None if config.steps or config.minutes else DEFAULT_EPOCHS)
-
-
-def _check_labels(configs: list[TrainConfig], listing: Listing) -> None:
-    """Before any photo is aligned."""
-    unlabelled = next((dataset.path for dataset in listing.training if dataset.unlabelled), None)
-    head = next((each.head.name for each in configs if each.head.name != "none"), None)
-    if unlabelled is None or head is None:
-        return
-    nameless = f"head={head} learns from person labels, and {unlabelled} has photos with none"
-    only_unlabelled = not any(dataset.labelled for dataset in listing.training)
-    require(
-        configs[0].teacher.path,
-        f"{nameless}: put them in a folder for each person, or distil with teacher=edgeface_xs"
-        + (" head=none" if only_unlabelled else ""),
-    )
-    require(not only_unlabelled, f"{nameless}: give head=none to learn from the teacher alone")
-
-
-def _leaks(data: Data, *, tell: bool) -> dict[str, Any]:
-    """What the weights record of their data, so that the figures that it touches can be marked."""
-    sets = dict.fromkeys(faces for faces in (data.dev, *(people for _, people in data.further)) if faces)
-    given = [faces for faces in sets if faces.parts is not data.faces.parts]  # and not split off by name
-    held_out = max((check_held_out(data.faces, faces) for faces in given), default=0.0)
-    shared = benchmark_people(data.faces)
-    notes = [
-        f"{count:,} of these people look like {name}'s: figures on it will be marked" for name, count in shared.items()
-    ]
-    notes += [f"about {held_out:.0%} of the held-out people look like people who are trained on"] if held_out else []
-    if tell and notes:
-        print(*notes, sep="\n", file=sys.stderr)
-    return {"sketch": sketch(data.faces), "in_benchmarks": shared, "held_out_shared": held_out}
-
-
-def _counts(data: Data) -> str:
-    faces = data.faces
-    labelled, kind = int(faces.labelled.sum()), "synthetic images" if faces.synthetic else "images"
-    parts = [f"{labelled:,} {kind} of {len(faces.people):,} people"] if labelled else []
-    if labelled < len(faces):
-        parts.append(f"{len(faces) - labelled:,} unlabelled {kind}")
-    if data.dev:
-        parts.append(f"{len(data.dev.people):,} people held out")
-    else:
-        parts.append("too few people to hold any out" if labelled else "nobody held out (data.dev=PEOPLE adds checks)")
-    if left_out := faces.overlap.get("left_out"):
-        parts.append(f"{left_out:,} left out for being in LFW or a test split (data.keep_overlap=true keeps them)")
-    return ", ".join(parts)
 
 
 @contextlib.contextmanager
@@ -216,6 +203,10 @@ def _views(configs: list[TrainConfig], online: bool, device: torch.device) -> in
 def _sampler(configs: list[TrainConfig], data: Data, yaw: Floats, batch: int, trainer: Trainer) -> Sampler:
     config = configs[0]
     common = (data.faces.labels, batch, config.seed, trainer.global_rank, trainer.world_size, data.weights)
+    if config.sampler:
+        settings = {key: value for key, value in config.sampler.items() if key != "_target_"}
+        own: Sampler = built(config.sampler["_target_"], "sampler", *common, **settings)
+        return own
     if triplets := [each.head for each in configs if each.head.name == "triplet"]:
         return PKSampler(*common, k=triplets[0].k)
     return Shuffled(*common, favoured=turned_weights(yaw) if config.turned else None, favoured_share=config.turned)
@@ -227,18 +218,3 @@ def _compiles(config: TrainConfig, clock: Clock, device: torch.device) -> bool:
     images = min(clock.max_images, clock.max_steps * config.batch)
     long = images >= _COMPILE_IMAGES and clock.max_seconds >= 60 * _COMPILE_MINUTES
     return long and device.type == "cuda" and can_compile()
-
-
-def _provenance(config: TrainConfig, faces: Faces, device: torch.device, world: int) -> dict[str, Any]:
-    hardware = (
-        torch.cuda.get_device_name(device) if device.type == "cuda" else where(machine(), torch.get_num_threads())
-    )
-    data = {
-        "name": config.data.name,
-        "images": len(faces),
-        "people": len(faces.people),
-        "unlabelled": int((~faces.labelled).sum()),
-        "sha256": faces.fingerprint,
-        "lfw_overlap": faces.overlap,
-    }
-    return {"data": data, "synthetic": faces.synthetic, "hardware": hardware, "processes": world}

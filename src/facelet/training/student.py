@@ -12,11 +12,15 @@ from torch import Tensor, nn
 from facelet.data.faces import Faces
 from facelet.data.pack import UNLABELLED
 from facelet.models.backbones import BACKBONES, BackboneConfig, build_backbone
-from facelet.models.heads import HEADS, Classifier, Loss, directions
-from facelet.models.imagenet import load_imagenet
+from facelet.models.heads import Classifier, Loss, build_head, l2_normalize
+from facelet.models.importers import import_onnx, onnx_source
 from facelet.models.inference import autocast, raw_embeddings
+from facelet.models.stated import open_file
 from facelet.models.weights import Trained, load_trained
 from facelet.runtime.errors import require
+from facelet.runtime.images import CROP
+from facelet.runtime.plugins import built
+from facelet.runtime.shapes import InputShape
 from facelet.training.config import TrainConfig
 from facelet.training.optim import build_optimizers
 from facelet.training.teacher import Projection, at_size
@@ -24,19 +28,24 @@ from facelet.training.teacher import Projection, at_size
 _SAMPLE = 4096  # crops that a fine-tuned model embeds, to place its new head
 
 
-def _starting_point(config: TrainConfig) -> Trained:
+def starting_point(config: TrainConfig) -> Trained:
     if not config.init:
-        start = Trained("", config.backbone, config.size, build_backbone(config.backbone, config.size), {})
-        if config.backbone.pretrained:
-            load_imagenet(cast(nn.Sequential, start.backbone), config.backbone.pretrained)
-        return start
-    start = load_trained(config.init, custom=config.backbone.name, key="backbone.name")
+        return Trained("", config.backbone, config.shape, build_backbone(config.backbone, config.shape), {})
+    usual = TrainConfig().shape
+    if file := onnx_source(config.init):
+        start = import_onnx(open_file(file, config.preprocessing(None if config.size == usual.size else config.size)))
+    else:
+        start = load_trained(config.init, custom=config.backbone.name, key="backbone.name")
     asked = dataclasses.replace(config.backbone, pretrained=None)
-    require(
-        asked in (BackboneConfig(), start.config) and config.size in (TrainConfig.size, start.size),
-        f"init={config.init} brings its own backbone and size: leave those out",
-    )
+    same_backbone = asked in (BackboneConfig(), start.config, BackboneConfig(start.config.name))
+    same_input = config.shape.size in (usual.size, start.shape.size) and config.channels in (3, start.shape.channels)
+    require(same_backbone and same_input, f"init={config.init} brings its own backbone and size: leave those out")
     return start
+
+
+def freeze_batch_norm(backbone: nn.Module) -> None:
+    """Its statistics stay as they are. Dropout ends too."""
+    backbone.eval()
 
 
 def _compatible_model(config: TrainConfig, start: Trained) -> Trained | None:
@@ -52,6 +61,12 @@ def _compatible_model(config: TrainConfig, start: Trained) -> Trained | None:
     return model
 
 
+def _own_loss(name: str, keys: dict[str, Any]) -> nn.Module:
+    settings = {key: value for key, value in keys.items() if key not in ("_target_", "weight")}
+    loss: nn.Module = built(keys["_target_"], f"losses.{name}", **settings)
+    return loss
+
+
 class Student(nn.Module):
     def __init__(
         self, config: TrainConfig, classes: int, device: torch.device, precision: torch.dtype = torch.float32
@@ -60,9 +75,9 @@ class Student(nn.Module):
         self.config = config
         self.name = config.label
         self.precision = precision
-        start = _starting_point(config)
+        start = starting_point(config)
         self.architecture = start.config
-        self.size = start.size
+        self.shape = start.shape
         self.parent = start.training
         self._compatible = _compatible_model(config, start)
         self.inputs = {"init": start.fingerprint} if config.init else {}
@@ -73,17 +88,24 @@ class Student(nn.Module):
         self.averaged = copy.deepcopy(self.backbone).requires_grad_(False)
         self.anchor = None
         if config.init and config.optim.anchor and not config.teacher.path:
-            self.backbone.eval()  # freezes the norms
+            freeze_batch_norm(self.backbone)
             self.anchor = copy.deepcopy(self.backbone).requires_grad_(False)
-        head = HEADS.get(config.head.name)
-        self.head = head(config.head, self.architecture.embedding, classes) if head else None
+        self.head = build_head(config.head, self.architecture.embedding, classes)
+        self.losses = nn.ModuleDict({name: _own_loss(name, keys) for name, keys in config.losses.items()})
         self.projection: Projection | None = None
         layout = torch.channels_last if self.architecture.name in BACKBONES else torch.contiguous_format
         self.to(device=device, memory_format=layout)  # type: ignore[call-overload]
-        self.optimizers = build_optimizers(config.optim, self.backbone, self.head, bf16=precision == torch.bfloat16)
+        others = nn.ModuleList([*filter(None, [self.head]), self.losses])
+        self.optimizers = build_optimizers(config.optim, self.backbone, others, bf16=precision == torch.bfloat16)
         self.scaler = torch.GradScaler(device.type, enabled=precision == torch.float16)
         # Values that change from step to step live on the device, where a captured graph can read them.
-        self.rate, self.ramp, self.blend, self.skip = (torch.zeros((), device=device) for _ in range(4))
+        self.rate = torch.zeros((), device=device)
+        """The learning rate."""
+        self.ramp = torch.zeros((), device=device)
+        """The share of the head's margin that is in force."""
+        self.ema_rate = torch.zeros((), device=device)
+        self.skip = torch.zeros((), device=device)
+        """One if this step's gradient is not finite."""
         self._bind()
         self.embed: Callable[[Tensor], Tensor] = self._embed
 
@@ -98,34 +120,35 @@ class Student(nn.Module):
         chosen = faces.sample(_SAMPLE if teacher is None else len(teacher))
 
         @functools.cache
-        def embedded(backbone: nn.Module, size: int) -> Tensor:
-            return torch.from_numpy(raw_embeddings(backbone.eval(), size, faces.take(chosen, size)))
+        def embedded(backbone: nn.Module, shape: InputShape) -> Tensor:
+            return torch.from_numpy(raw_embeddings(backbone.eval(), shape, faces.take(chosen, min(CROP, shape.side))))
 
         if self.config.init and isinstance(self.head, Classifier):
             # Random centres would tear the trained embedding apart in the first steps.
             labels = torch.from_numpy(faces.labels[chosen])
             labelled = labels != UNLABELLED
             centres = self.head.centres.data
-            start = embedded(self.averaged, self.size)
+            start = embedded(self.averaged, self.shape)
             sums = torch.zeros(centres.shape).index_add_(0, labels[labelled], start[labelled])
-            centres.copy_(directions(sums).where(sums.any(1, keepdim=True), centres.cpu()))
+            centres.copy_(l2_normalize(sums).where(sums.any(1, keepdim=True), centres.cpu()))
         if teacher is not None:
             space = None
             if self._compatible:
-                space = embedded(self._compatible.backbone.to(self.rate.device), self._compatible.size)
+                space = embedded(self._compatible.backbone.to(self.rate.device), self._compatible.shape)
             elif self.config.init:
-                space = embedded(self.averaged, self.size)
+                space = embedded(self.averaged, self.shape)
             self.projection = Projection(teacher, self.architecture.embedding, space).to(self.rate.device)
 
     def schedule(self, step: int, progress: float) -> None:
         optim, warmup = self.config.optim, self.config.head.warmup
         self.rate.fill_(optim.rate(progress) * (optim.fine_tune if self.config.init else 1))
         self.ramp.fill_(min(1, progress / warmup) if warmup else 1)
-        self.blend.fill_(1 / (1 + optim.average * step))
+        self.ema_rate.fill_(1 / (1 + optim.average * step))
 
     def _embed(self, pixels: Tensor) -> Tensor:
+        pixels = at_size(pixels, self.shape)
         with autocast(pixels.device, self.precision):
-            embeddings: Tensor = self.backbone(at_size(pixels, self.size))
+            embeddings: Tensor = self.backbone(pixels)
         return embeddings.float()
 
     def forward(self, pixels: Tensor, labels: Tensor, teacher: Tensor | None) -> Loss:
@@ -136,15 +159,20 @@ class Student(nn.Module):
             embeddings.shape == wanted,
             f"the backbone gives {tuple(embeddings.shape)}, and backbone.embedding asks for {wanted}",
         )
-        unit = directions(embeddings)
+        unit = l2_normalize(embeddings)
         loss, stats = self.head(embeddings, labels, self.ramp) if self.head else Loss(unit.new_zeros(()), {})
-        if self.projection:
-            stats["teacher_cosine"] = (unit * self.projection(teacher)).sum(1).mean()
+        target = self.projection(teacher) if self.projection else None
+        for name, term in self.losses.items():
+            stats[name] = term(embeddings, labels, target)
+            loss = loss + self.config.losses[name].get("weight", 1.0) * stats[name]
+        if target is not None:
+            stats["teacher_cosine"] = (unit * target).sum(1).mean()
             loss = loss + (self.config.teacher.weight if self.head else 1) * (1 - stats["teacher_cosine"])
         if self.anchor is not None:
+            fitted = at_size(pixels, self.shape)
             with autocast(pixels.device, self.precision):
-                anchored = self.anchor(at_size(pixels, self.size))
-            stats["anchor_cosine"] = (unit * directions(anchored)).sum(1).mean()
+                anchored = self.anchor(fitted)
+            stats["anchor_cosine"] = (unit * l2_normalize(anchored)).sum(1).mean()
             loss = loss + self.config.optim.anchor * (1 - stats["anchor_cosine"])
         stats |= {"loss": loss, "spread": (unit - unit.mean(0)).norm(dim=1).mean()}
         return Loss(loss, {name: value.detach() for name, value in stats.items()})
@@ -164,7 +192,7 @@ class Student(nn.Module):
         self.scaler.update()
         now, averaged = (_floats(module) for module in (self.backbone, self.averaged))
         change = torch._foreach_sub(now, averaged)
-        torch._foreach_mul_(change, self.blend)
+        torch._foreach_mul_(change, self.ema_rate)
         torch._foreach_add_(averaged, change)
 
     def has_diverged(self, skipped: float) -> bool:
@@ -180,7 +208,7 @@ class Student(nn.Module):
         own = {"head": self.config.head.name, "synthetic": training["synthetic"] or self.parent.get("synthetic", False)}
         if self._compatible:
             own["compatible_with"] = self._compatible.fingerprint
-        return Trained(self.name, self.architecture, self.size, self.averaged.eval(), training | start | own)
+        return Trained(self.name, self.architecture, self.shape, self.averaged.eval(), training | start | own)
 
     def snapshot(self) -> dict[str, Any]:
         optimizers = [optimizer.state_dict() for optimizer in self.optimizers]

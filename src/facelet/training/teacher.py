@@ -13,15 +13,18 @@ from torch.nn import functional as F
 from facelet.data.faces import Faces
 from facelet.data.parallel import tracked
 from facelet.models.backbones import code_hash
+from facelet.models.importers import onnx_source
 from facelet.models.inference import as_tensor, autocast
+from facelet.models.stated import open_file
 from facelet.models.third_party import load_timm
 from facelet.models.weights import find_weights, load_trained
 from facelet.runtime.assets import EDGEFACE_XS
 from facelet.runtime.embedder import Embedder, Preprocessing
-from facelet.runtime.engines import open_engine
 from facelet.runtime.errors import require
 from facelet.runtime.files import models_folder, sha256
 from facelet.runtime.images import CROP, Pixels
+from facelet.runtime.lookup import SUFFIXES, locate
+from facelet.runtime.shapes import InputShape, Size
 
 MODES = ("auto", "online", "cached")
 
@@ -38,6 +41,10 @@ class TeacherConfig:
     std: list[float] = field(default_factory=lambda: [127.5])
     bgr: bool = False
     """`(pixel - mean) / std` and the channel order, for a teacher that is not facelet's."""
+    size: str | None = None
+    """Of such a teacher's input, if the file leaves it open."""
+    output: str | None = None
+    """The name of its embedding, if several outputs could be it."""
     mode: str = "auto"
     """`online`: on every augmented batch. `cached`: once on each image and its mirror. `auto`: online on a GPU."""
     views: int | None = None
@@ -53,12 +60,28 @@ class TeacherConfig:
         require(all(self.std), "teacher.std must not be zero")
 
 
-def at_size(pixels: Tensor, size: int) -> Tensor:
-    """Channels-last pixels at a network's size. Shrinking rounds as the runtime's does."""
-    if pixels.shape[-1] > size:
-        pixels = (F.adaptive_avg_pool2d(pixels, size) + 0.5).floor()
-    elif pixels.shape[-1] < size:
-        pixels = F.interpolate(pixels, size, mode="bilinear")
+def _area_weights(before: int, after: int, device: torch.device) -> Tensor:
+    """(after, before): the share of each new pixel that each old one covers."""
+    edges = torch.arange(after + 1, device=device)[:, None] * (before / after)
+    starts = torch.arange(before, device=device)
+    return (edges[1:].minimum(starts + 1) - edges[:-1].maximum(starts)).clamp_min(0) * (after / before)
+
+
+def at_size(pixels: Tensor, size: Size) -> Tensor:
+    """pixels: (N, 3, S, S), 0 to 255. Gives them channels-last, as the runtime's `fit` would."""
+    shape, side = InputShape.of(size), pixels.shape[-1]
+    if side < shape.side:
+        pixels = F.interpolate(pixels, shape.side, mode="bilinear")
+    elif side % shape.side:
+        weights = _area_weights(side, shape.side, pixels.device)
+        pixels = (weights @ pixels @ weights.T + 0.5).floor()
+    elif side > shape.side:
+        pixels = (F.adaptive_avg_pool2d(pixels, shape.side) + 0.5).floor()
+    rows, columns = shape.window
+    pixels = pixels[:, :, rows, columns]
+    if shape.channels == 1:
+        red, green, blue = pixels.split(1, 1)
+        pixels = (0.299 * red + 0.587 * green + 0.114 * blue + 0.5).floor()
     return pixels.contiguous(memory_format=torch.channels_last)
 
 
@@ -74,42 +97,52 @@ class _Engine(nn.Module):
         return torch.from_numpy(self.embedder.raw(crops)).to(pixels.device)
 
 
+def _find(config: TeacherConfig) -> Path:
+    path = Path(str(config.path)).expanduser()
+    if path.exists() or not path.suffix:
+        return locate(path)
+    if (models_folder() / path).exists():
+        return models_folder() / path
+    require(config.path == EDGEFACE_XS.file, f"teacher.path={config.path} is neither here nor in {models_folder()}")
+    return EDGEFACE_XS.path()
+
+
 class Teacher(nn.Module):
     """Raw NCHW pixels at any size in, unit embeddings out."""
 
     def __init__(self, config: TeacherConfig, precision: torch.dtype = torch.float32) -> None:
         super().__init__()
         self.precision = precision
-        path = Path(str(config.path)).expanduser()
-        path = models_folder() / path if not path.exists() and (models_folder() / path).exists() else path
-        path = EDGEFACE_XS.path() if config.path == EDGEFACE_XS.file and not path.exists() else path
-        require(
-            path.exists() or not path.suffix, f"teacher.path={config.path} is neither here nor in {models_folder()}"
-        )
-        preprocessing = Preprocessing(tuple(config.mean), tuple(config.std), config.bgr)
+        path = _find(config)
+        preprocessing = Preprocessing(tuple(config.mean), tuple(config.std), config.bgr, config.size, config.output)
         self.network: nn.Module
-        if path.suffix.lower() in (".onnx", ".tflite"):
-            stated = None if open_engine(path).metadata else preprocessing
-            embedder = Embedder(path, threads=torch.get_num_threads(), preprocessing=stated)
-            self.network, self.size = _Engine(embedder), embedder.size
-        elif config.timm:
-            self.network, self.size = load_timm(config.timm, path, preprocessing), CROP
+        if config.timm and path.suffix.lower() not in SUFFIXES:
+            self.network = load_timm(config.timm, path, preprocessing)
+            self.shape = InputShape.of(config.size or CROP)
+        elif file := onnx_source(path):
+            embedder = open_file(file, preprocessing, torch.get_num_threads())
+            self.network = _Engine(embedder)
+            self.shape = embedder.shape
         else:
             path = find_weights(path)
             trained = load_trained(path, custom=config.backbone, key="teacher.backbone")
-            self.network, self.size = trained.backbone, trained.size
+            self.network = trained.backbone
+            self.shape = trained.shape
         self.name = path.parent.name if path.stem in ("weights", "last") else path.stem
         self.in_torch = not isinstance(self.network, _Engine)
         content = self.network.embedder.sha256 if isinstance(self.network, _Engine) else sha256(path)
         code = code_hash(config.backbone) if config.backbone else ""
-        self.fingerprint = hashlib.sha256(f"{content}{preprocessing}{code}".encode()).hexdigest()
+        self.fingerprint = hashlib.sha256(
+            f"{content}{preprocessing}{code}{config.size or ''}{config.output or ''}".encode()
+        ).hexdigest()
         self.eval().requires_grad_(False)
 
     def forward(self, pixels: Tensor) -> Tensor:
         # With no gradients there is nothing to underflow, so a GPU uses fp16, which is the finer of the two.
         half_on_gpu = pixels.is_cuda and self.precision != torch.float32
+        pixels = at_size(pixels, self.shape)
         with autocast(pixels.device, torch.float16 if half_on_gpu else self.precision):
-            raw = self.network(at_size(pixels, self.size))
+            raw = self.network(pixels)
         return F.normalize(raw.float().nan_to_num(0, 0, 0))
 
     def embed(self, crops: Pixels, device: torch.device) -> Tensor:

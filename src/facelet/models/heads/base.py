@@ -1,7 +1,7 @@
 """What the heads share."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +22,8 @@ class HeadConfig:
     mining: str = "semihard"
     k: int = 4
     """Pictures of each person in a triplet batch."""
+    args: dict[str, Any] = field(default_factory=dict)
+    """Further keywords for a head of your own."""
 
     def __post_init__(self) -> None:
         require(0 <= self.margin <= 1.5, f"head.margin must be from 0 to 1.5, not {self.margin}")
@@ -37,7 +39,7 @@ class Loss(NamedTuple):
     stats: dict[str, Tensor]
 
 
-def directions(embeddings: Tensor) -> Tensor:
+def l2_normalize(embeddings: Tensor) -> Tensor:
     """Unit rows in float32. The floor on the length keeps the gradient at a zero embedding within float16."""
     return F.normalize(embeddings.float(), eps=1e-2)
 
@@ -62,7 +64,7 @@ class Classifier(Head):
         self.centres = nn.Parameter(torch.randn(classes, embedding) * 0.01)
 
     def scores(self, embeddings: Tensor, centres: Tensor) -> Tensor:
-        return directions(embeddings) @ F.normalize(centres).T
+        return l2_normalize(embeddings) @ F.normalize(centres).T
 
     def logits(self, scores: Tensor, labels: Tensor, embeddings: Tensor, ramp: Tensor) -> Tensor:
         own = self.penalised(scores.gather(1, labels[:, None])[:, 0], self.config.margin * ramp, embeddings)

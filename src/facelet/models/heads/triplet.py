@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor
 
-from facelet.models.heads.base import Head, Loss, directions
+from facelet.models.heads.base import Head, Loss, l2_normalize
 
 _FAR = 8.0  # beyond any squared distance between unit vectors
 
 
 class Triplet(Head):
     def forward(self, embeddings: Tensor, labels: Tensor, ramp: Tensor) -> Loss:
-        unit = directions(embeddings)
+        unit = l2_normalize(embeddings)
         distance = 2 - 2 * unit @ unit.T
         labelled = (labels[:, None] >= 0) & (labels >= 0)
         same = labelled & (labels[:, None] == labels)

@@ -36,7 +36,7 @@ class BlazeFace(Detector):
         self._anchors = _anchors(48, 1) if full_range else np.r_[_anchors(16, 2), _anchors(8, 6)]
 
     def scan(self, image: Pixels) -> list[Face]:
-        side, longest, interpreter = self._engine.size, max(image.shape[:2]), self._engine.interpreter
+        side, longest, interpreter = self._engine.layout.shape.side, max(image.shape[:2]), self._engine.interpreter
         width, height = (max(1, round(length * side / longest)) for length in image.shape[1::-1])
         corner = np.array([side - width, side - height]) // 2
         square = np.zeros((1, side, side, 3), np.float32)

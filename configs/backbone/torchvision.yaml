@@ -1,0 +1,2 @@
+# The same for torchvision's classifiers.
+name: torchvision

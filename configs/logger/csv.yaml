@@ -1,0 +1,2 @@
+# @package trainer.logger
+_target_: lightning.pytorch.loggers.CSVLogger

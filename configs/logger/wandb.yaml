@@ -1,0 +1,4 @@
+# @package trainer.logger
+# Needs `pip install wandb`.
+_target_: lightning.pytorch.loggers.WandbLogger
+project: facelet
