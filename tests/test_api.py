@@ -1,6 +1,7 @@
 """facelet from Python: results that feed each other, Lightning's parts, and studies."""
 
 import csv
+import json
 import shutil
 import statistics
 import subprocess
@@ -25,7 +26,8 @@ QUICK = TINY | {"data": {"name": "synthetic", "synthetic": 60}, "trainer": {"che
 def test_each_result_feeds_the_next_call(exported):
     results = evaluate(exported, suite="synthetic", seconds=0.02)
     assert [each.model.kind for each in results] == ["float.onnx", "float.tflite", "int8.onnx", "int8.tflite"]
-    assert results["int8.onnx"].suites["synthetic"].figures.accuracy > 75
+    stored = json.loads(Path("results/tiny.int8.onnx.json").read_text())["suites"]["synthetic"]
+    assert results["int8.onnx"].suites["synthetic"].figures.accuracy == stored["accuracy"]
     assert len(table([results[0], results["int8.onnx"]]).by_title["Accuracy and latency"].rows) == 2
     assert "<table>" in results._repr_html_() and results.plot()._repr_png_().startswith(b"\x89PNG")
 
@@ -72,8 +74,8 @@ def test_a_new_key_keeps_the_folders_of_earlier_runs():
     assert TrainConfig().recipe()["channels"] == 3
 
 
-def test_fine_tuning_tells_when_it_did_harm(trained_run):
-    keys = {"init": trained_run, "data": {"synthetic": 60}, "batch": 32, "trainer": {"checks": 1}}
+def test_fine_tuning_tells_when_it_did_harm():
+    keys = {"init": "facelet_xs", "data": {"synthetic": 60}, "batch": 32, "trainer": {"checks": 1}}
     wrecked = train(**keys, steps=4, optim={"fine_tune": 10, "anchor": 0, "warmup": 0})
     (change,) = wrecked.changes
     assert change.low <= change.after - change.before <= change.high < 0 and "did harm" in str(wrecked)

@@ -125,7 +125,7 @@ def test_each_image_is_embedded_once_and_mirrors_are_summed_raw():
         ([], "model= is needed"),
         (["modle=x"], "modle is not a setting"),
         (["x"], "key=value"),
-        (["model=a${b}"], "model=a${b} is no file"),
+        (["model=a${b}"], "model=a${b} does not exist"),
     ],
 )
 def test_mistakes_name_themselves(facelet, arguments, said):

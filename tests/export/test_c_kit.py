@@ -80,7 +80,7 @@ def test_it_runs_on_a_cortex_m():
     ("right", "wrong"),
     [
         ("(int)rgb[c] - 128", "(int)rgb[2 - c] - 128"),
-        ("(float)(-a * shift_x - b * shift_y)", "(float)(-a * shift_x - b * shift_y + 0.5)"),
+        ("-a * shift_x - b * shift_y;", "-a * shift_x - b * shift_y + 0.5;"),
         ("first->margin + second->margin", "first->margin"),
         ("rate / (float)gallery->count", "rate"),
     ],

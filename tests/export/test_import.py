@@ -204,7 +204,7 @@ def test_training_tells_first_of_all_that_cannot_be_int8(capsys):
 
 @pytest.mark.parametrize("name", ["mobilefacenet_foamliu", "mobilefacenet_insightface"])
 def test_a_real_mobilefacenet_is_one_fast_part(name):
-    """`facelet bench import` has the figures at full effort."""
+    """`facelet bench quantizers` has the figures at full effort."""
     real("FACELET_MODELS", f"{name}.onnx")
     pytest.importorskip("tflite_micro")
     from facelet.data.datasets import open_faces

@@ -125,7 +125,7 @@ def test_a_run_is_not_finished_for_a_replaced_model(trained_run, facelet, key):
         (("validate", "model=facelet_xs", "host=board"), "host= has no effect with target=local"),
         (("export", "checkpoint=facelet_xs", "crops=64"), "crops= has no effect"),
         (("table", f"results={ROOT}/eval/results", "images=x"), "images= has no effect"),
-        (("train", *QUICK, "steps=1", "+trainer.logger=x"), "trainer.logger is not a setting"),
+        (("train", *QUICK, "steps=1", "+trainer.loger=x"), "trainer.loger is not a setting"),
         (("train", *QUICK, "steps=1", "head.mining=hard"), "head.mining= has no effect with head=arcface"),
         (("train", *QUICK, "steps=1", "teacher.weight=2"), "teacher.weight= has no effect"),
         (("verify", "a.png", "b.png", "--far", "0.1", "--cosine", "0.3"), "--far has no effect"),

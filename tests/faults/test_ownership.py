@@ -60,7 +60,7 @@ def test_an_export_replaces_its_own_and_no_other_models(facelet):
     for _ in range(2):
         facelet("export", "checkpoint=facelet_xs", "out=out")
     before = contents("out")
-    assert "calibration.npz" in facelet.fails("export", "checkpoint=mobilenetv2_56", "out=out")
+    assert "is not what this command wrote" in facelet.fails("export", "checkpoint=mobilenetv2_56", "out=out")
     assert contents("out") == before
 
 

@@ -1,11 +1,12 @@
 """From a call's keywords, or a command's `key=value` texts, to a typed dataclass."""
 
+import copy
 import dataclasses
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, get_type_hints
 
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from facelet.data.settings import explain, literal
@@ -71,14 +72,21 @@ def own_options(kind: type[Options], keys: Mapping[str, Any], key: str) -> Optio
     return kind()
 
 
+def structured(schema: Any) -> DictConfig:
+    """Of a dataclass's fields alone. OmegaConf takes a generic base class, such as a protocol's, for a dict."""
+    types = get_type_hints(schema)
+    fields = [(each.name, types[each.name], copy.copy(each)) for each in dataclasses.fields(schema)]
+    return cast(DictConfig, OmegaConf.structured(dataclasses.make_dataclass(schema.__name__, fields)))
+
+
 def options_of(schema: type[Options], keys: Mapping[str, Any]) -> Options:
     """Text is taken as typed, so a path needs no quoting. A list may be one value, `a,b` or `[a,b]`."""
-    config = OmegaConf.structured(schema)
+    config = structured(schema)
     try:
         for key, value in plain(keys).items():
             if OmegaConf.is_list(OmegaConf.select(config, key)) and not isinstance(value, list):
                 value = _items(value) if isinstance(value, str) else [] if value is None else [value]
             OmegaConf.update(config, key, None if value == "null" else literal(value), merge=False)
-        return cast(Options, OmegaConf.to_object(config))
+        return schema(**vars(OmegaConf.to_object(config)))
     except OmegaConfBaseException as error:
         raise FaceletError(explain(error)) from None

@@ -70,6 +70,18 @@ def evaluate(
 
 
 @app.command()
+def quantizers(
+    model: Annotated[str, typer.Argument(help="A preset.")] = "mobilefacenet_insightface",
+    onnx2tf: Annotated[str | None, typer.Option(help="A Python that has onnx2tf. By default this one.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """A third party's network in int8, by facelet, ONNX Runtime and onnx2tf. It needs the CelebA data."""
+    from facelet.bench.quantizers import bench_quantizers
+
+    show(bench_quantizers(model, onnx2tf), as_json)
+
+
+@app.command()
 def runtime(
     videos: Annotated[list[Path], typer.Argument(help="Clips with people in them.")],
     scale: Scale = 1.0,

@@ -10,6 +10,7 @@ from typing import Any, cast
 
 from omegaconf import OmegaConf
 
+from facelet.api.keys import structured
 from facelet.runtime.errors import require
 
 
@@ -29,7 +30,7 @@ def describe(schemas: Sequence[type]) -> str:
     """Help from dataclasses: each one's docstring, then its fields with their defaults. A key is explained once."""
     lines, explained = [], set()
     for schema in schemas:
-        defaults = cast(dict[str, Any], OmegaConf.to_container(OmegaConf.structured(schema)))
+        defaults = cast(dict[str, Any], OmegaConf.to_container(structured(schema)))
         lines += [inspect.getdoc(schema) or "", ""]
         for name, text in _documented_fields(schema).items():
             if name in defaults:

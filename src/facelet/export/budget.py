@@ -2,7 +2,7 @@
 
 import functools
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -80,8 +80,8 @@ class Search:
         weights = sum(op.weight.numel() for op in graph.convs)
         return Candidate(backbone, shape, weights * graph.macs, excess)
 
-    def widest(self, backbone: BackboneConfig, shape: InputShape) -> Candidate:
-        """Or the narrowest, if even that does not fit."""
+    def widest(self, backbone: BackboneConfig, shape: InputShape) -> tuple[Candidate, Candidate]:
+        """And the next wider one. If even the narrowest does not fit, both are that."""
 
         @functools.cache
         def at(steps: int) -> Candidate:
@@ -94,19 +94,25 @@ class Search:
                 too_wide = tried
             else:
                 fitting = tried
-        return at(fitting)
+        return at(fitting), at(fitting if at(fitting).excess else too_wide)
+
+    def _best_at(self, backbone: BackboneConfig, shape: InputShape, *, any_width: bool) -> Iterator[Candidate]:
+        """FaceletNet's narrowest layers decide its arena, so narrower ones are tried for as long as that binds."""
+        can_narrow = backbone.name == "faceletnet" and backbone.min_channels is None
+        for least in _NARROWEST_LAYERS if can_narrow else (backbone.min_channels,):
+            config = replace(backbone, min_channels=least)
+            best, blocker = self.widest(config, shape) if any_width else (self.judge(config, shape),) * 2
+            yield best
+            if "max_arena" not in (blocker.excess or ""):
+                return
 
     def largest(self, backbone: BackboneConfig, shape: InputShape, *, any_width: bool, any_size: bool) -> Candidate:
         """Of each size's widest network, the one with most capacity. Equals go to the larger size."""
-        can_narrow = backbone.name == "faceletnet" and backbone.min_channels is None
-        narrowest = _NARROWEST_LAYERS if can_narrow else (backbone.min_channels,)
         for sizes in _SIZES if any_size else [()]:
             shapes = [InputShape.of(size, shape.channels) for size in sizes] or [shape]
-            for least in narrowest:
-                config = replace(backbone, min_channels=least)
-                found = [(self.widest if any_width else self.judge)(config, each) for each in shapes]
-                if fitting := [candidate for candidate in found if not candidate.excess]:
-                    return max(fitting, key=lambda candidate: candidate.capacity)
+            found = [best for each in shapes for best in self._best_at(backbone, each, any_width=any_width)]
+            if fitting := [candidate for candidate in found if not candidate.excess]:
+                return max(fitting, key=lambda candidate: candidate.capacity)
         smallest = min(found, key=lambda candidate: candidate.capacity)
         described = f"width {smallest.backbone.width:g} and size {smallest.shape.size}"
         raise FaceletError(f"no {backbone.label} fits: at {described} it still takes {smallest.excess}")

@@ -59,7 +59,7 @@ def import_onnx(file: Embedder) -> Trained:
     import onnx
 
     path = file.path
-    require(path.suffix.lower() == ".onnx", f"{path} is not weights or an ONNX file: give the model that it came from")
+    require(path.suffix.lower() == ".onnx", f"{path} is an exported file that cannot be read back: give the model that it came from")
     require(not file.engine.is_integer(), f"{path} is quantized already: give the float model that it came from")
     graph = onnx.load(path, format="protobuf").graph
     nodes = _needed(graph, file.output)

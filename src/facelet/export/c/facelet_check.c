@@ -95,5 +95,6 @@ static void reset(void) {
 
 static void fault(void) { _Exit(2); }
 
-__attribute__((section(".vectors"), used)) void (*const vectors[])(void) = {(void (*)(void))0x20400000, reset, fault, fault};
+__attribute__((section(".vectors"), used))
+void (*const vectors[])(void) = {(void (*)(void))0x20400000, reset, fault, fault};
 #endif

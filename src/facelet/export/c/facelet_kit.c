@@ -5,7 +5,7 @@
 
 /* From a place in the enlarged crop to the frame: (a x + b y + c, -b x + a y + d). */
 typedef struct {
-  float a, b, c, d;
+  double a, b, c, d;
   int factor; /* a large face is sampled at this multiple of the crop's size, then averaged */
 } warp;
 
@@ -35,10 +35,10 @@ static int fit_warp(const float landmarks[10], warp *fitted) {
   const double shift_x = factor * (u - re * x + im * y) + (factor - 1) / 2.0;
   const double shift_y = factor * (v - im * x - re * y) + (factor - 1) / 2.0;
   const double a = re / (factor * squared_scale), b = im / (factor * squared_scale);
-  fitted->a = (float)a;
-  fitted->b = (float)b;
-  fitted->c = (float)(-a * shift_x - b * shift_y);
-  fitted->d = (float)(b * shift_x - a * shift_y);
+  fitted->a = a;
+  fitted->b = b;
+  fitted->c = -a * shift_x - b * shift_y;
+  fitted->d = b * shift_x - a * shift_y;
   fitted->factor = factor;
   return 1;
 }
@@ -84,9 +84,9 @@ static float rounded_mean(float mean, int halving) { return halving ? floorf(mea
 static void crop_pixel(const facelet_frame *frame, const warp *w, int column, int row, float rgb[3]) {
   rgb[0] = rgb[1] = rgb[2] = 0;
   for (int y = row * w->factor; y < (row + 1) * w->factor; y++) {
-    const float start_x = fmaf((float)y, w->b, w->c), start_y = fmaf((float)y, w->a, w->d);
+    const double start_x = y * w->b + w->c, start_y = y * w->a + w->d;
     for (int x = column * w->factor; x < (column + 1) * w->factor; x++) {
-      add_bilinear(frame, fmaf((float)x, w->a, start_x), fmaf((float)x, -w->b, start_y), rgb);
+      add_bilinear(frame, (float)(start_x + x * w->a), (float)(start_y - x * w->b), rgb);
     }
   }
   const float share = 1.0f / (float)(w->factor * w->factor);
@@ -101,7 +101,8 @@ static float resize_weight(int target, int source) {
     return fmaxf(0, 1 - fabsf(middle - (float)source));
   }
   const int start = target * FACELET_CROP - source * FACELET_SIDE; /* in exact parts of a pixel */
-  const int overlap = (start + FACELET_CROP < FACELET_SIDE ? start + FACELET_CROP : FACELET_SIDE) - (start > 0 ? start : 0);
+  const int end = start + FACELET_CROP;
+  const int overlap = (end < FACELET_SIDE ? end : FACELET_SIDE) - (start > 0 ? start : 0);
   return overlap > 0 ? (float)overlap / FACELET_CROP : 0;
 }
 
@@ -127,10 +128,11 @@ static void input_pixel(const facelet_frame *frame, const warp *w, int column, i
 int facelet_input(const facelet_frame *frame, const float landmarks[10], int8_t *input) {
   warp w;
   if (!fit_warp(landmarks, &w)) return 0;
+  const int top = (FACELET_SIDE - FACELET_HEIGHT) / 2, left = (FACELET_SIDE - FACELET_WIDTH) / 2;
   for (int row = 0; row < FACELET_HEIGHT; row++) {
     for (int column = 0; column < FACELET_WIDTH; column++) {
       float rgb[3];
-      input_pixel(frame, &w, column + (FACELET_SIDE - FACELET_WIDTH) / 2, row + (FACELET_SIDE - FACELET_HEIGHT) / 2, rgb);
+      input_pixel(frame, &w, left + column, top + row, rgb);
       if (FACELET_CHANNELS == 1) { /* BT.601, in OpenCV's fixed point */
         const int32_t luma = 9798 * (int32_t)rgb[0] + 19235 * (int32_t)rgb[1] + 3735 * (int32_t)rgb[2];
         rgb[0] = (float)((luma + 16384) >> 15);
