@@ -22,7 +22,8 @@ from facelet.runtime.images import Pixels, decode
 MAX_UPLOAD = 20 * 2**20
 MAX_IMAGES = 32
 MAX_PIXELS = 52_000_000  # what phones take
-MAX_REQUESTS, MAX_CONNECTIONS = 32, 200
+MAX_REQUESTS = 32
+MAX_CONNECTIONS = 200
 UPLOAD_SECONDS = 60
 MIN_TOKEN = 16
 
@@ -99,7 +100,8 @@ def make_app(recognizer: Recognizer, gallery: Gallery, token: str) -> FastAPI:
         if not hmac.compare_digest(request.headers.get("authorization", "").encode(), f"Bearer {token}".encode()):
             raise HTTPException(401, "send the token as: Authorization: Bearer TOKEN", {"WWW-Authenticate": "Bearer"})
 
-    app, lock = FastAPI(dependencies=[Depends(authorised)], openapi_url=None), threading.Lock()
+    app = FastAPI(dependencies=[Depends(authorised)], openapi_url=None)
+    lock = threading.Lock()
     app.state.uploads = 0
 
     async def answer(images: list[bytes], count: int | None, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:

@@ -28,9 +28,9 @@ def test_files_and_checkpoints_go_into_json_and_a_table(trained_run, exported, f
     found = [
         result(f"tiny.{kind}") for kind in ("float.pytorch", "float.tflite", "float.onnx", "int8.tflite", "int8.onnx")
     ]
-    accuracies = [each["suites"]["synthetic"]["accuracy"] for each in scored]
+    accuracies = [each["suites"]["synthetic"]["accuracy"] for each in found]
     assert min(accuracies) > 70 and np.ptp(accuracies[:3]) < 0.1 and np.ptp(accuracies) < 1.5
-    (latency,) = scored[3]["latency"].values()
+    (latency,) = found[3]["latency"].values()
     assert (
         latency["threads"] == 1
         and latency["runs"] >= 10

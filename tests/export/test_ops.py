@@ -6,11 +6,13 @@ from export_helpers import CROPS, assert_all_files_compute
 from torch import nn
 from torch.nn import functional as F
 
+from facelet.api import export, train
 from facelet.export.ops import Op
 from facelet.export.trace import UnsupportedOps, trace
 from facelet.export.untrained import untrained
 from facelet.models.backbones import BackboneConfig
 from facelet.models.inference import as_tensor
+from helpers import real
 
 SIZE = 32
 
@@ -119,3 +121,14 @@ def test_a_library_backbone_goes_through_both_writers(library, name):
         network.train()(as_tensor(CROPS, SIZE))
     ops = assert_all_files_compute(network.eval(), SIZE)
     assert name != "mobileone_s0" or "ADD" not in ops  # its branches are folded
+
+
+@pytest.mark.parametrize(
+    ("library", "name"), [("timm", "mobilenetv3_small_100"), ("timm", "ghostnet_100"), ("torchvision", "mobilenet_v2")]
+)
+def test_a_library_backbone_trained_on_real_faces_passes_the_default_gate(library, name):
+    """The first two have squeeze-and-excitation."""
+    backbone = {"name": library, "model": name, "stem_stride": 2}
+    data = {"path": real("FACELET_DATA", "celeba/dev.zip")}
+    run = train(backbone=backbone, size=48, data=data, batch=64, steps=80, trainer={"checks": 1})
+    assert export(run, crops=256).files["int8.tflite"].cosine >= 0.99

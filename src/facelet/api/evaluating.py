@@ -170,7 +170,9 @@ class _Scorer:
         found = find_matcher(embeddings, (lambda: self.held_out) if self.needs_threshold else None)
         advice = "give dev=PATH, identity folders to fit one on"
         require(found or not self.needs_threshold, f"{model.label} ships no threshold: {advice}")
-        matcher, used, far = None, None, self.options.far
+        matcher = None
+        used = None
+        far = self.options.far
         if found:
             matcher, source = found
             used = ThresholdUsed(far, round(matcher.threshold(far), 4), source)
@@ -207,7 +209,8 @@ def evaluate(model: StrPath | Sequence[StrPath] | None = None, **keys: Any) -> R
     given = list(keys)
     configured, own = _configured_protocols(keys)
     options = options_of(EvaluateOptions, keys | {"model": model})
-    sources, splits = {split_name(name)[0] for name in options.suite}, {split_name(name)[1] for name in options.suite}
+    sources = {split_name(name)[0] for name in options.suite}
+    splits = {split_name(name)[1] for name in options.suite}
     for name in set(configured) - splits - {own}:
         refuse_idle(given, {" ".join(field_names(PROTOCOLS[name])): f"without a suite@{name}"})
     groups = read_groups(Path(options.groups).expanduser()) if options.groups else ()

@@ -82,7 +82,8 @@ def _speed_notes(files: dict[str, ExportedFile]) -> list[str]:
 
 
 def _threshold_notes(report: dict[str, Any]) -> list[str]:
-    calibration, files = report["calibration"], report["files"].values()
+    calibration = report["calibration"]
+    files = report["files"].values()
     if not any(file["thresholds"] for file in files):
         return ["The files carry no thresholds, for lack of held-out people: give dev=PATH."]
     people = f"{(calibration.get('held_out') or {}).get('people', 'no')} held-out people"

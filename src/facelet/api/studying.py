@@ -137,7 +137,8 @@ def study_of_texts(texts: dict[str, Any], overrides: list[str] | None = None) ->
     cells = _cells(planned, steps, options.seconds)
     require(any(cell.results for cell in cells), f"every cell failed, the first because {cells[0].failure}")
     timed_on = where(machine(), 1) if options.seconds else None
-    tables, plot = study_tables(cells, timed_on), study_plot(cells, timed_on)
+    tables = study_tables(cells, timed_on)
+    plot = study_plot(cells, timed_on)
     extra = {}
     if plot:
         plot.savefig(content := io.BytesIO(), format="pdf", metadata={"CreationDate": None})

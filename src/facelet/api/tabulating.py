@@ -82,7 +82,8 @@ def table(results: StrPath | Sequence[StrPath] | None = None, **keys: Any) -> Re
     found = labelled([result for folder in folders for result in read_results(folder)])
     against = _named(found, options.against) if options.against else None
     worst = worst_pairs(found, options.worst, Path(options.images).expanduser() if options.images else None)
-    tables, plots = all_tables(found, full=True, against=against), all_plots(found)
+    tables = all_tables(found, full=True, against=against)
+    plots = all_plots(found)
     out = Path(options.out).expanduser()
     write_report(out, tables, plots, worst)
     leading = ["Summary", "Paired tests"] if against else ["Summary"]

@@ -126,7 +126,8 @@ def train(
     or the name of a config such as "wandb".
     """
     if isinstance(logger, str):
-        keys["logger"], logger = logger, None
+        keys["logger"] = logger
+        logger = None
     config = composed(keys, config_dir)
     refuse_idle_keys(config, flattened(keys))
     return train_config(config, callbacks, logger)

@@ -224,5 +224,6 @@ def validate(model: StrPath | Sequence[StrPath] | None = None, **keys: Any) -> V
     rows = [target_row(each.model.facts, each.report, each.label) for each in found]
     results = [read_result(each.path, known_only=True) for each in found]
     validation = Validation(Path(options.out).expanduser(), results, [Table.of("", rows, "\n".join(notes))])
-    validation.command, validation.train_keys = command, train_keys
+    validation.command = command
+    validation.train_keys = train_keys
     return validation

@@ -39,7 +39,8 @@ def bench_zoo_step(scale: float) -> dict[str, Any]:
         plain = {name: seconds_an_image((name,), plainly) for name in TOGETHER}
         report: dict[str, Any] = {"baseline": BASELINE}
         for names in (TOGETHER[:1], TOGETHER):
-            ours, baseline = seconds_an_image(names, []), sum(plain[name] for name in names)
+            ours = seconds_an_image(names, [])
+            baseline = sum(plain[name] for name in names)
             report[" + ".join(names)] = {
                 "images_per_second": round(1 / ours, 1),
                 "baseline_images_per_second": round(1 / baseline, 1),

@@ -18,7 +18,9 @@ from facelet.runtime.probe import processor
 
 
 def bench_evaluate(model_name: str, suite_name: str, scale: float) -> dict[str, Any]:
-    suite, (model, *_), inside = open_suite(suite_name), open_model(model_name), [0.0]
+    suite = open_suite(suite_name)
+    (model, *_) = open_model(model_name)
+    inside = [0.0]
     engine = model.timed_call.func.__self__  # type: ignore[attr-defined]
     invoke = engine.invoke
 
@@ -33,7 +35,8 @@ def bench_evaluate(model_name: str, suite_name: str, scale: float) -> dict[str, 
     score(Trial(Embeddings(model), suite))
     total = time.perf_counter() - start
 
-    count, random = round(20_000 * min(scale, 5)), np.random.default_rng(0)
+    count = round(20_000 * min(scale, 5))
+    random = np.random.default_rng(0)
     labels = np.arange(count) // 10
     vectors = unit(random.normal(size=(labels[-1] + 1, 512))[labels] + random.normal(size=(count, 512)))
     tracemalloc.start()

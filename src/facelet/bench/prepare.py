@@ -56,7 +56,8 @@ def _write_photos(folder: Path, originals: list[Pixels], size: tuple[int, int], 
 
 def _plain_loop(photos: Path, out: Path) -> int:
     """How many crops it wrote."""
-    local, model = threading.local(), str(YUNET.path())
+    local = threading.local()
+    model = str(YUNET.path())
 
     def one(path: Path) -> bool:
         image = cv2.imread(str(path))
@@ -91,7 +92,8 @@ def bench_prepare(data: Path | None, scale: float) -> dict[str, Any]:
     originals = _originals(data)
     for name, (size, usual) in _CASES.items():
         with tempfile.TemporaryDirectory() as scratch:
-            count, photos = max(2, round(usual * scale)), Path(scratch, "photos")
+            count = max(2, round(usual * scale))
+            photos = Path(scratch, "photos")
             _write_photos(photos, originals, size, count)
             start = time.perf_counter()
             ours = len(prepare(open_source(photos), Path(scratch, "pack")))
@@ -136,10 +138,8 @@ def bench_open(scale: float) -> dict[str, Any]:
     count = round(3_300_000 * scale)
     with tempfile.TemporaryDirectory() as scratch:
         write_large_recordio(Path(scratch, "train.rec"), count)
-        command, settings = (
-            [sys.executable, "-c", _OPEN, str(Path(scratch, "train.rec"))],
-            os.environ | {"FACELET_CACHE": scratch},
-        )
+        command = [sys.executable, "-c", _OPEN, str(Path(scratch, "train.rec"))]
+        settings = os.environ | {"FACELET_CACHE": scratch}
         first, again = (
             json.loads(subprocess.run(command, env=settings, capture_output=True, check=True).stdout) for _ in range(2)
         )

@@ -26,11 +26,13 @@ _CROPS = 384  # as many as `export` takes for a MobileFaceNet
 
 # onnx2tf fetches sample pictures to check itself with, unless this file is in the working folder.
 _ONNX2TF = """
-import os, sys, numpy, onnx2tf
+import os, shutil, sys, numpy, onnx2tf
 model, name = sys.argv[1:3]
 os.chdir(sys.argv[3])
-numpy.save("calibration_image_sample_data_20x128x128x3_float32.npy", numpy.zeros((20, 128, 128, 3), "f4"))
-onnx2tf.convert(model, output_folder_path=".", batch_size=1, not_use_onnxsim=True, non_verbose=True,
+os.environ["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]  # it calls onnxsim
+model = shutil.copy(model, ".")  # which rewrites the file
+numpy.save("calibration_image_sample_data_20x128x128x3_float32.npy", numpy.random.rand(20, 128, 128, 3).astype("f4"))
+onnx2tf.convert(model, output_folder_path=".", batch_size=1, non_verbose=True,
     output_integer_quantized_tflite=True, custom_input_op_name_np_data_path=[[name, "crops.npy", 0.0, 1.0]])
 """
 
@@ -49,7 +51,8 @@ def _input_name(original: Embedder) -> str:
 
 def _by_onnx_runtime(original: Embedder, tensors: Floats, scratch: Path) -> Path:
     """As its documentation advises: folded first, per channel, and 7-bit weights where there is no VNNI."""
-    prepared, out = scratch / "prepared.onnx", scratch / "onnxruntime.onnx"
+    prepared = scratch / "prepared.onnx"
+    out = scratch / "onnxruntime.onnx"
     quantization.quant_pre_process(original.path, prepared, skip_symbolic_shape=True)
     quantization.quantize_static(
         prepared,
@@ -76,13 +79,10 @@ def bench_quantizers(preset: str, onnx2tf_python: str | None) -> dict[str, Any]:
     faces, dev = load_data(compose("data=celeba").data)
     assert dev
     tensors = original.input_tensor(faces.take(faces.sample(_CROPS)))
-    files, seconds = {"float ONNX": original}, {}
+    files = {"float ONNX": original}
+    seconds = {}
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
-        start = time.perf_counter()
-        exported = export(preset, data="celeba", out=scratch / "facelet")
-        for title, kind in {"facelet, TFLite": "int8.tflite", "facelet, ONNX": "int8.onnx"}.items():
-            files[title], seconds[title] = Embedder(exported.files[kind]), time.perf_counter() - start
         others: dict[str, Callable[[], Path]] = {
             "ONNX Runtime, ONNX": lambda: _by_onnx_runtime(original, tensors, scratch),
             "onnx2tf, TFLite": lambda: _by_onnx2tf(original, tensors, scratch, onnx2tf_python or sys.executable),
@@ -92,6 +92,11 @@ def bench_quantizers(preset: str, onnx2tf_python: str | None) -> dict[str, Any]:
             path = convert()
             seconds[title] = time.perf_counter() - start
             files[title] = Embedder(path, preprocessing=original.preprocessing)
+        start = time.perf_counter()
+        exported = export(preset, data="celeba", out=scratch / "facelet")
+        for title, kind in {"facelet, TFLite": "int8.tflite", "facelet, ONNX": "int8.onnx"}.items():
+            files[title] = Embedder(exported.files[kind])
+            seconds[title] = time.perf_counter() - start
         held_out = dev.take(np.arange(len(dev)))
         judge = Judge(original.embed(held_out), dev.labels)
         *times, reference = latencies([file.timed_call() for file in (*files.values(), Embedder(_reference()))])

@@ -57,8 +57,12 @@ def _timed(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
 
 def _video(recognizer: Recognizer, gallery: Gallery, path: Path) -> dict[str, Any]:
     """Decoding is left out of both sides."""
-    plain, watcher = _plain_pipeline(), Watcher(recognizer, gallery)
-    ours, theirs, found, entered = [], [], [], []
+    plain = _plain_pipeline()
+    watcher = Watcher(recognizer, gallery)
+    ours = []
+    theirs = []
+    found = []
+    entered = []
     first_seen: list[float] = []
     for frame, now in Video(path):
         frame = resize(frame, 1280, 720)
@@ -132,7 +136,9 @@ class _Replay(Detector):
 
 def _memory(recognizer: Recognizer, gallery: Gallery, frames: int) -> dict[str, Any]:
     """Tracking, embedding and matching as people come and go. A stand-in detector keeps it to a minute."""
-    detector, frame, resident = _Replay(), draw_face(0, 0), {}
+    detector = _Replay()
+    frame = draw_face(0, 0)
+    resident = {}
     watcher = Watcher(dataclasses.replace(recognizer, detector=detector), gallery)
     for number in range(1, frames + 1):
         detector.present = number % 100 < 60
@@ -144,7 +150,8 @@ def _memory(recognizer: Recognizer, gallery: Gallery, frames: int) -> dict[str, 
 
 def bench_runtime(videos: Sequence[Path], scale: float) -> dict[str, Any]:
     cv2.setNumThreads(1)
-    recognizer, crop = Recognizer(), draw_face(0, 0)[None]
+    recognizer = Recognizer()
+    crop = draw_face(0, 0)[None]
     report: dict[str, Any] = {"device": processor(), "threads": 1, "baseline": BASELINE}
     with (
         tempfile.TemporaryDirectory() as scratch,

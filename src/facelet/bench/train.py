@@ -46,7 +46,8 @@ class _Photos(Dataset[tuple[Tensor, int]]):
         numbers = {person: label for label, person in enumerate(dict.fromkeys(source.owners))}
         # Held in memory, which spares the baseline the reading of files.
         self.files = [(source.read(index), numbers[person]) for index, person in enumerate(source.owners)]
-        self.size, self.classes = size, len(numbers)
+        self.size = size
+        self.classes = len(numbers)
 
     def __len__(self) -> int:
         return len(self.files)
@@ -67,13 +68,12 @@ def _baseline(config: TrainConfig, steps: int) -> dict[str, float]:
     loader = DataLoader(
         photos, config.batch, sampler=sampler, num_workers=workers, pin_memory=gpu, multiprocessing_context="fork"
     )
-    backbone, augment = (
-        build_backbone(config.backbone, config.shape.side).to(device),
-        Augment(config.augment, config.shape.side).to(device),
-    )
+    backbone = build_backbone(config.backbone, config.shape.side).to(device)
+    augment = Augment(config.augment, config.shape.side).to(device)
     head = HEADS[config.head.name](config.head, config.backbone.embedding, photos.classes).to(device)
     optimizer = torch.optim.AdamW([*backbone.parameters(), *head.parameters()])
-    ramp, start = torch.ones((), device=device), 0.0
+    ramp = torch.ones((), device=device)
+    start = 0.0
     for step, (crops, labels) in enumerate(loader):
         if step == _WARMUP:
             start = _now()
@@ -89,7 +89,8 @@ def _baseline(config: TrainConfig, steps: int) -> dict[str, float]:
 
 class _Stopwatch(Callback):
     def __init__(self, steps: int) -> None:
-        self.steps, self.start = steps, 0.0
+        self.steps = steps
+        self.start = 0.0
         self.seconds: dict[str, float] = {}
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:

@@ -56,10 +56,8 @@ def command(
     """Add a person to a gallery, or add views of them. The gallery is made if it is missing."""
     everything: list[Path | int] = [*(sources or ()), *(() if camera is None else (camera,))]
     require(everything, "give photos, a video or --camera N")
-    name, pictures = (
-        clean_name(name),
-        itertools.chain.from_iterable(_pictures(source, seconds) for source in everything),
-    )
+    name = clean_name(name)
+    pictures = itertools.chain.from_iterable(_pictures(source, seconds) for source in everything)
     views, dropped = good_views(recognizer, pictures, face)
     with open_gallery(gallery, recognizer.embedder, create=True) as people:
         done = enrol(recognizer, people, name, views, dropped, replace=replace)

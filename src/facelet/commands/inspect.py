@@ -36,7 +36,8 @@ def describe_model(path: Path) -> dict[str, Any]:
 
 def _signature(engine: Engine) -> dict[str, Any]:
     """Of a third party's file."""
-    layout, shapes = engine.layout, engine.output_shapes()
+    layout = engine.layout
+    shapes = engine.output_shapes()
     facts = {"size": layout.shape.size, "channels": layout.shape.channels, "batch": layout.batch or "any"}
     facts |= {"layout": "NCHW" if layout.planar else "NHWC", "type": engine.dtype.name}
     try:
@@ -72,7 +73,7 @@ def command(
     from facelet.evaluation.inspection import inspect_dataset
 
     facts = inspect_dataset(path, sheet=sheet, against=against, model=model, level=level)
-    for name, value in facts.items() if not as_json else ():
-        if isinstance(value, list) and len(value) > _SHOWN:
+    for name, value in facts.items():
+        if not as_json and isinstance(value, list) and len(value) > _SHOWN:
             facts[name] = [*value[:_SHOWN], f"and {len(value) - _SHOWN:,} more: --json lists all"]
     show(facts, as_json)

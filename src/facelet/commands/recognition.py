@@ -66,7 +66,8 @@ def _recognizer(
 
 def with_recognizer(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the flags of `_recognizer` in place of its first parameter."""
-    shared, (_, *own) = inspect.signature(_recognizer).parameters, inspect.signature(command).parameters.values()
+    shared = inspect.signature(_recognizer).parameters
+    (_, *own) = inspect.signature(command).parameters.values()
 
     @functools.wraps(command)
     def wrapper(**flags: object) -> None:

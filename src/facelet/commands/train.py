@@ -15,7 +15,8 @@ from facelet.training.sweep import run_with_hydra
 
 
 def _job(raw: DictConfig) -> None:
-    config, job = typed(raw), HydraConfig.get()
+    config = typed(raw)
+    job = HydraConfig.get()
     if job.mode == RunMode.RUN:  # in a sweep, a key may be meant for other jobs
         refuse_idle_keys(config, [override.partition("=")[0].lstrip("+") for override in job.overrides.task])
     if job.mode == RunMode.MULTIRUN and config.out:

@@ -96,7 +96,7 @@ class Augment(nn.Module):
         return self._some(x, config.jitter, self._jitter), flipped
 
     def degrade(self, clean: Tensor) -> Tensor:
-        """What a poor camera does, which only the student sees."""
+        """clean: (N, 3, H, W), 0 to 255. Gives what a poor camera makes of it, which only the student sees."""
         config = self.config
         x = self._some(clean.clone(), config.occlusion, self._occlude)
         x = self._some(x, config.light, self._light)
@@ -107,13 +107,14 @@ class Augment(nn.Module):
 
     @staticmethod
     def _some(x: Tensor, share: float, effect: Callable[[Tensor], Tensor], first: int = 0) -> Tensor:
+        """Apply `effect` in place to a random `share` of the batch, drawn from row `first` on."""
         if not share:
             return x
         rows = first + torch.rand(len(x) - first, device=x.device).argsort()[: math.ceil(len(x) * share)]
         return x.index_copy_(0, rows, effect(x.index_select(0, rows)))
 
     def _field(self, x: Tensor, channels: int) -> Tensor:
-        """Smooth noise of about unit size. It is mostly alike on the left and the right, as faces are."""
+        """(N, channels, H, W): smooth noise of about unit size, mostly alike on the left and the right, as faces are."""
         knots = torch.randn(len(x), channels, 7, 7, device=x.device)
         mirror = knots.flip(3)
         if channels == 2:  # a displacement: its x part changes sign in a mirror
@@ -130,7 +131,8 @@ class Augment(nn.Module):
         return torch.cat([x[:first], own.lerp(x[gaps.argmin(1)], weight)])
 
     def _reshape(self, x: Tensor) -> Tensor:
-        across, down = self.ramp[None, :], self.ramp[:, None]
+        across = self.ramp[None, :]
+        down = self.ramp[:, None]
         # Near parts of a head move furthest as it turns: the middle of the face, and the nose most of all.
         depth = torch.exp(-(across**2) / 0.4 - (down - 0.2) ** 2 / 1.2)
         depth = depth + 0.4 * torch.exp(-(across**2) / 0.03 - (down - 0.22) ** 2 / 0.06) - 0.6
@@ -140,8 +142,10 @@ class Augment(nn.Module):
 
     def _jitter(self, x: Tensor) -> Tensor:
         angle, zoom, right, low = torch.randn(4, len(x), 1, 1, device=x.device) * 0.035
-        cos, sin = zoom.exp() * angle.cos(), zoom.exp() * angle.sin()
-        across, down = self.ramp[None, :], self.ramp[:, None]
+        cos = zoom.exp() * angle.cos()
+        sin = zoom.exp() * angle.sin()
+        across = self.ramp[None, :]
+        down = self.ramp[:, None]
         return self._sample(x, cos * across - sin * down + right, sin * across + cos * down + low)
 
     @staticmethod

@@ -57,7 +57,8 @@ class VerificationPack(Source):
     """Pair i is images 2i and 2i + 1. Nobody is named, so each image counts as a person of its own."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.stamp = path, digest(file_stamp(path))
+        self.path = path
+        self.stamp = digest(file_stamp(path))
         require(
             path.stat().st_size <= MAX_BYTES,
             f"{path} is over the limit of {MAX_BYTES >> 30} GiB for a verification pack",

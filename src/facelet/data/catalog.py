@@ -82,7 +82,9 @@ def read_catalog(rows: Rows) -> Catalog:
 
 def _identity_meta(rows: Rows) -> Catalog:
     """Columns are found by the header. Some copies have lost it, and those keep the original order."""
-    header, names, test_people = ["class_id", "name", "sample_num", "flag", "gender"], {}, []
+    header = ["class_id", "name", "sample_num", "flag", "gender"]
+    names = {}
+    test_people = []
     for line, cells in rows:
         if "class_id" in (lowered := [re.sub(r"[\s-]", "_", cell.lower()) for cell in cells]):
             header = lowered
@@ -93,7 +95,8 @@ def _identity_meta(rows: Rows) -> Catalog:
             if row.get("flag") not in ("0", "1") or not row.get("name") or not row.get("class_id"):
                 raise rows.fault(line, "expected Class_ID, Name, Sample_Num, Flag (0 or 1) and Gender")
             names[_person(row["class_id"])] = row["name"]
-            test_people += [_person(row["class_id"])] * (row["flag"] == "0")
+            if row["flag"] == "0":
+                test_people.append(_person(row["class_id"]))
     require(names, f"{rows.origin} lists no ids")
     return Catalog(names, test_people)
 

@@ -38,7 +38,8 @@ def originals(thumbs: NDArray[np.uint8], groups: Indices | None = None) -> Indic
     first = np.arange(len(thumbs))
     for _ in range(2):  # the second round passes an original on through a chain of copies
         for step in range(1, min(_WINDOW, len(thumbs) - 1) + 1):
-            one, other = order[:-step], order[step:]
+            one = order[:-step]
+            other = order[step:]
             copies = alike(thumbs[one], thumbs[other]) & (groups[one] == groups[other])
             for side, partner in ((one, other), (other, one)):
                 np.minimum.at(first, side[copies], first[partner[copies]])

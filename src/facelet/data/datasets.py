@@ -36,7 +36,8 @@ class Dataset:
     """One path, listed but not yet aligned, so that a mistake is told before the slow work."""
 
     def __init__(self, path: Path, how: Preparation | None = None, level: int | None = None) -> None:
-        self.path, self._how = path, how or Preparation()
+        self.path = path
+        self._how = how or Preparation()
         self._source = None if is_pack(path) else open_source(path, level)
         self._crops: Crops | None
         if self._source is None:
@@ -113,7 +114,8 @@ class Listing:
     def __init__(self, config: DataConfig, *, further: bool = True) -> None:
         """Without `further`, the only held-out set is the main one."""
         require(config.path or config.synthetic, f"data={config.name} needs data.path=PATH")
-        self._config, self._how = config, Preparation(config.align, config.storage)
+        self._config = config
+        self._how = Preparation(config.align, config.storage)
         self.training: list[Dataset] = []
         self._weights: list[float] = []
         for source in config.sources():
@@ -141,7 +143,8 @@ class Listing:
         )
         dev: Faces | None
         if self._dev:
-            dev, split = _apart_from(faces, self._dev), None
+            dev = _apart_from(faces, self._dev)
+            split = None
         else:
             held = faces.of_people(split.found_in(faces) if split else draw_people(faces, self._config.held_out))
             dev = thinned(without_copies(faces.subset(held))) if held.any() else None

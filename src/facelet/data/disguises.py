@@ -37,8 +37,10 @@ def stretched(crop: Pixels, random: Generator) -> Pixels:
 
 def masked(crop: Pixels, random: Generator) -> Pixels:
     """Cloth from the nose down."""
-    top, half_width = random.uniform(56, 70), random.uniform(34, 56)
-    dip, taper = random.uniform(0, 10), random.uniform(0.4, 1)
+    top = random.uniform(56, 70)
+    half_width = random.uniform(34, 56)
+    dip = random.uniform(0, 10)
+    taper = random.uniform(0.4, 1)
     side = [(half_width, top + dip), (half_width, 92), (taper * half_width, CROP)]
     outline = [(0, top), *side, *((-x, y) for x, y in reversed(side))]
     colour = _MASK_COLOURS[random.integers(3)] if random.random() < 0.7 else random.integers(0, 256, 3)
@@ -54,7 +56,8 @@ def _glasses(crop: Pixels, random: Generator, darkness: float) -> Pixels:
     colour = np.clip(random.uniform(0, 50) + random.normal(0, 6, 3), 0, 255).tolist()
     half = random.integers((12, 7), (19, 14))
     eyes = np.rint(np.add(TEMPLATE[:2], random.normal(0, 1.5, 2))).astype(int)
-    square, rim = random.random() < 0.3, int(random.integers(1, 4))
+    square = random.random() < 0.3
+    rim = int(random.integers(1, 4))
 
     def lenses(picture: Pixels, thickness: int) -> Pixels:
         for eye in eyes:
@@ -65,7 +68,8 @@ def _glasses(crop: Pixels, random: Generator, darkness: float) -> Pixels:
         return picture
 
     worn = np.asarray(cv2.addWeighted(lenses(crop.copy(), cv2.FILLED), darkness, crop, 1 - darkness, 0), np.uint8)
-    (left, right), reach = eyes, np.array((half[0], 2))
+    (left, right) = eyes
+    reach = np.array((half[0], 2))
     for start, end in ((left - reach, np.add(left, (-28, -3))), (right + reach * (1, -1), np.add(right, (28, -3)))):
         cv2.line(worn, start.tolist(), end.tolist(), colour, rim)
     cv2.line(worn, (left + reach * (1, -1)).tolist(), (right - reach).tolist(), colour, rim)
@@ -102,7 +106,8 @@ def not_a_face(crop: Pixels, random: Generator) -> Pixels:
     grain = cv2.GaussianBlur(random.normal(0, random.uniform(0, 60), (CROP, CROP)), (0, 0), random.uniform(0.6, 2))
     picture = np.clip(texture * random.uniform(0.6, 1.6) + grain[..., None], 0, 255).astype(np.uint8)
     if random.random() < 0.8:
-        eye, snout = random.integers(3, 10, 2).tolist(), random.integers(4, 16, 2).tolist()
+        eye = random.integers(3, 10, 2).tolist()
+        snout = random.integers(4, 16, 2).tolist()
         spots = [(TEMPLATE[0], eye), (TEMPLATE[1], eye), ((56, random.uniform(66, 88)), snout)]
         for centre, axes in spots:
             centre = np.rint(random.normal(centre, 2)).astype(int).tolist()

@@ -91,6 +91,7 @@ class Faces:
         return owners, self.rows[indices] - starts[owners]
 
     def take(self, indices: Indices, size: int = CROP) -> Pixels:
+        """indices: (N,). Gives (N, size, size, 3)."""
         owners, rows = self._locate(indices)
         crops = np.empty((len(indices), size, size, CROP_SHAPE[2]), np.uint8)
         for owner in np.unique(owners):

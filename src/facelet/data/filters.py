@@ -25,7 +25,8 @@ def blur_filters(size: int) -> Tensor:
     """Pairs of vertical and horizontal filters: defocus, motion along each axis, and a camera's sharpening."""
     same, pairs = np.eye(size), []
     for amount in np.linspace(0.2, 1, 8):
-        soft, streak = _gaussian(size, 2.2 * amount), _gaussian(size, 3.5 * amount)
+        soft = _gaussian(size, 2.2 * amount)
+        streak = _gaussian(size, 3.5 * amount)
         sharp = same + 1.2 * amount * (same - _gaussian(size, 1.0))
         pairs += [(soft, soft), (soft, soft), (streak, same), (same, streak), (sharp, sharp), (sharp, sharp)]
     return _stack(pairs)

@@ -15,7 +15,9 @@ from facelet.data.stores import ZipStore, is_archive, is_litter, is_photo, open_
 from facelet.runtime.errors import require
 from facelet.runtime.files import atomic, cache_folder
 
-_PERSON_PHOTOS, _PERSON_BYTES = 1000, 2**30  # an archive with more is a shard of a dataset, not one person
+# An archive with more is a shard of a dataset, not one person.
+_PERSON_PHOTOS = 1000
+_PERSON_BYTES = 2**30
 _SIDE_BYTES = 2**24  # a smaller one may hold only code or papers
 
 

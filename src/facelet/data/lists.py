@@ -92,7 +92,9 @@ def _label_column(rows: Rows, header: list[str], body: list[list[str]], where: i
 def _places(folder: Path, depth: int) -> Iterator[Path]:
     yield folder
     children = list(itertools.islice(folder.iterdir(), _FEW + 1)) if depth and os.access(folder, os.R_OK) else []
-    for child in sorted(children) if len(children) <= _FEW else ():
+    if len(children) > _FEW:
+        return
+    for child in sorted(children):
         if child.is_dir() and not is_litter(child.name):
             yield from _places(child, depth - 1)
         elif is_archive(child):
@@ -136,7 +138,8 @@ class Listed(Photos):
         self._labels = read_list(Rows.of(path), labelled=level != 0)
         store, self._names = _find_photos(path, list(self._labels))
         super().__init__(store)
-        self.path, self.stamp = path, digest([self.stamp, *self._labels.items()])
+        self.path = path
+        self.stamp = digest([self.stamp, *self._labels.items()])
 
     def _label(self) -> Mapping[str, str | None]:
         return {member: self._labels[self._names[member]] for member in self.store.sizes if member in self._names}

@@ -47,7 +47,8 @@ class Crops(ABC):
         return len(self.labels)
 
     @abstractmethod
-    def take(self, rows: Indices) -> Pixels: ...
+    def take(self, rows: Indices) -> Pixels:
+        """rows: (N,). Gives (N, 112, 112, 3)."""
 
     @abstractmethod
     def key(self, row: int) -> str:
@@ -71,11 +72,15 @@ class Pack(Crops):
         try:
             self.description: dict[str, Any] = json.loads((path / "pack.json").read_bytes())
             check_format(self.description["format"], FORMAT, path)
-            self.people, self.fingerprint = self.description["people"], self.description["fingerprint"]
-            self.decoded, self.synthetic = self.description["storage"] == "decoded", self.description["synthetic"]
-            self.catalog, self.undetected = Catalog(**self.description["catalog"]), self.description["undetected"]
+            self.people = self.description["people"]
+            self.fingerprint = self.description["fingerprint"]
+            self.decoded = self.description["storage"] == "decoded"
+            self.synthetic = self.description["synthetic"]
+            self.catalog = Catalog(**self.description["catalog"])
+            self.undetected = self.description["undetected"]
             index = np.load(path / "index.npy")
-            self.labels, self._edges = index["label"], np.r_[0, index["end"]]
+            self.labels = index["label"]
+            self._edges = np.r_[0, index["end"]]
             size = (path / "crops.bin").stat().st_size
         except FaceletError:
             raise

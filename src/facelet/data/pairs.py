@@ -38,8 +38,10 @@ class Pair(NamedTuple):
 
 def find_file(folder: Path, name: str) -> Path | None:
     """In `folder` or one below it, in any letter case."""
-    inner = [child for child in folder.iterdir() if child.is_dir()] if folder.is_dir() else []
-    folders = [folder, *inner] if 0 < len(inner) <= 8 else [folder] * folder.is_dir()
+    if not folder.is_dir():
+        return None
+    inner = [child for child in folder.iterdir() if child.is_dir()]
+    folders = [folder, *inner] if len(inner) <= 8 else [folder]
     files = (file for each in folders for file in sorted(each.iterdir()) if not is_litter(file.name))
     return next((file for file in files if file.name.lower() == name.lower()), None)
 
@@ -64,7 +66,8 @@ def lfw_pairs(rows: Rows) -> list[Pair]:
             Pair(f"{name}/{name}_{int(i):04d}", f"{other}/{other}_{int(j):04d}", len(cells) == 3, (name, other))
         )
     require(pairs, f"{rows.origin} holds no pairs")
-    folds, each = (counts if len(counts) == 2 else [1, *counts, len(pairs) / 2])[:2]
+    folds = counts[0] if len(counts) == 2 else 1
+    each = counts[1 if len(counts) == 2 else 0] if counts else len(pairs) / 2  # pairs of each kind in a fold
     require(
         len(pairs) == 2 * folds * each,
         f"{rows.origin} has {len(pairs):,} pairs, and its first line promises {2 * folds * each:,}",
@@ -143,7 +146,8 @@ def _photos_a_line(rows: Rows) -> int:
 def read_pairs(path: Path) -> list[Pair]:
     """Any of the three text forms."""
     rows = Rows.of(path)
-    return (lfw_pairs, two_line_pairs, listed_pairs)[_photos_a_line(rows)](rows)
+    readers = {0: lfw_pairs, 1: two_line_pairs, 2: listed_pairs}
+    return readers[_photos_a_line(rows)](rows)
 
 
 def is_pair_list(path: Path) -> bool:

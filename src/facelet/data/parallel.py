@@ -50,7 +50,9 @@ def _pool(workers: int, images: int) -> Executor:
 
 def in_parallel(work: Callable[[Chunk], Result], chunks: Iterable[Chunk], images: int, title: str) -> Iterator[Result]:
     """Results in order. Only a few chunks are in flight, so memory does not grow with `images`."""
-    workers, threads, chunks = joblib.cpu_count(), cv2.getNumThreads(), iter(chunks)
+    workers = joblib.cpu_count()
+    threads = cv2.getNumThreads()
+    chunks = iter(chunks)
     cv2.setNumThreads(1)
     try:
         with _pool(workers, images) as pool:

@@ -16,7 +16,8 @@ _PROFILE_YAW = 40  # a full profile, as landmarks estimate it. Larger values are
 
 def crop_angles(crops: Pixels) -> Floats:
     """Yaw and pitch in degrees for each crop, NaN where no face is found."""
-    detector, angles = YuNet(min_score=0.3), np.full((len(crops), 2), np.nan, np.float32)
+    detector = YuNet(min_score=0.3)
+    angles = np.full((len(crops), 2), np.nan, np.float32)
     for crop, row in zip(crops, angles, strict=True):
         if faces := detector.scan_at(crop, 96 / CROP, border=16):
             row[:] = head_angles(max(faces, key=lambda face: face.score).landmarks)

@@ -34,7 +34,8 @@ MAX_IMAGES = 50_000_000
 
 _CROPPING = 1  # raise it when a photo would give another crop, so that packs are prepared again
 _FILES = ("crops.bin", "index.npy", "keys.json", "skipped.csv", "pack.json")
-_CHUNK_PHOTOS, _CHUNK_BYTES = 128, 8 * 2**20
+_CHUNK_PHOTOS = 128
+_CHUNK_BYTES = 8 * 2**20
 _SAMPLED = 16  # photos that show whether crops are aligned
 _ENCODED_BYTES = 7000  # a generous mean, for the disk check
 
@@ -57,7 +58,8 @@ class Preparation:
 
 def prepare(source: Source, out: Path, how: Preparation | None = None) -> Pack:
     """An up-to-date pack at `out` is kept. An older one of the same path is replaced once the new one is whole."""
-    how, out = how or Preparation(), out.absolute()
+    how = how or Preparation()
+    out = out.absolute()
     out.parent.mkdir(parents=True, exist_ok=True)
     work = out.with_name(f".{out.name}.partial")
     with FileLock(out.with_name(f".{out.name}.lock")):  # one rank prepares while the others wait
@@ -111,7 +113,9 @@ class _Job:
     """Crops are appended to `crops.bin`, and each chunk is then noted in a journal, which a restart reads back."""
 
     def __init__(self, source: Source, work: Path, how: Preparation) -> None:
-        self.source, self.work, self.how = source, work, how
+        self.source = source
+        self.work = work
+        self.how = how
         self.count = len(source.owners)
         require(0 < self.count <= MAX_IMAGES, f"{source.path} has {self.count:,} photos; the limit is {MAX_IMAGES:,}")
         self.catalog = source.read_catalog()
@@ -132,7 +136,10 @@ class _Job:
             self.work.mkdir()
             (self.work / "crops.bin").touch()
             self.journal.touch()
-        lines, end, kept = self.journal.read_bytes().split(b"\n")[:-1], 0, 0  # a last line with no end was cut
+        # A last line with no end was cut.
+        lines = self.journal.read_bytes().split(b"\n")[:-1]
+        end = 0
+        kept = 0
         with (self.work / "crops.bin").open("rb") as crops:
             for line in lines:
                 entry = json.loads(line)
@@ -141,7 +148,8 @@ class _Job:
                     break
                 self._note(entry)
                 self.content.update(stored)
-                end, kept = end + len(stored), kept + len(line) + 1
+                end = end + len(stored)
+                kept = kept + len(line) + 1
         os.truncate(self.journal, kept)
         os.truncate(self.work / "crops.bin", end)
 
@@ -168,7 +176,9 @@ class _Job:
         return "detect"
 
     def _chunks(self) -> Iterator[list[Photo]]:
-        with_landmarks, chunk, size = self._has_own_landmarks(), [], 0
+        with_landmarks = self._has_own_landmarks()
+        chunk = []
+        size = 0
         most = min(_CHUNK_PHOTOS, max(8, self.count // 32))
         for row in range(len(self.lengths), self.count):
             chunk.append(Photo(self.source.try_read(row), self.source.landmarks(row) if with_landmarks else None))
@@ -179,7 +189,8 @@ class _Job:
 
     def run(self) -> None:
         self._restore()
-        left, free = self.count - len(self.lengths), shutil.disk_usage(self.work).free
+        left = self.count - len(self.lengths)
+        free = shutil.disk_usage(self.work).free
         needed = left * (CROP_BYTES if self.decoded else _ENCODED_BYTES)
         require(
             needed < free,
@@ -201,7 +212,8 @@ class _Job:
         self._finish()
 
     def _finish(self) -> None:
-        source, lengths = self.source, np.array(self.lengths)
+        source = self.source
+        lengths = np.array(self.lengths)
         if not lengths.any():
             shutil.rmtree(self.work)
             reason, count = Counter(self.problems.values()).most_common(1)[0]

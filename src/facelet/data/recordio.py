@@ -59,7 +59,8 @@ def _unpack(file: BinaryIO, offset: int) -> tuple[float, bytes]:
 
 class RecordIO(Source, Crops):
     def __init__(self, path: Path) -> None:
-        self.path, self._index = path, path.with_suffix(".IDX" if path.suffix.isupper() else ".idx")
+        self.path = path
+        self._index = path.with_suffix(".IDX" if path.suffix.isupper() else ".idx")
         self.stamp = digest(file_stamp(file) for file in (path, self._index) if file.exists())
         # Reading every header of a 20 GB pack is quick from memory but not from a disk, so the result is kept.
         kept = cache_folder() / "recordio" / f"{self.stamp[:16]}.npy"
@@ -69,7 +70,8 @@ class RecordIO(Source, Crops):
                 np.save(partial, table)
         self._keys, self._offsets, classes = np.load(kept)
         numbers = np.flatnonzero(np.bincount(classes))
-        self.people, self.labels = list(map(str, numbers)), np.searchsorted(numbers, classes).astype(np.int32)
+        self.people = list(map(str, numbers))
+        self.labels = np.searchsorted(numbers, classes).astype(np.int32)
         spread = np.linspace(0, len(self) - 1, 64).astype(np.int64)
         self.fingerprint = digest([_hashed(self._offsets), _hashed(classes), *map(self.read, spread)])
 
@@ -92,7 +94,8 @@ class RecordIO(Source, Crops):
         return np.asarray(index[index[:, 1].argsort(kind="stable")].T)
 
     def _walk(self) -> Indices:
-        offsets, end = [0], self.path.stat().st_size
+        offsets = [0]
+        end = self.path.stat().st_size
         with self.path.open("rb") as file:
             while offsets[-1] < end:
                 try:
@@ -103,9 +106,11 @@ class RecordIO(Source, Crops):
 
     def _scan(self) -> Indices:
         """Key, offset and class of each image, as three rows."""
-        (keys, offsets), size = self._read_index(), self.path.stat().st_size
+        (keys, offsets) = self._read_index()
+        size = self.path.stat().st_size
         require(len(keys), f"{self.path} is empty")
-        labels, payloads = np.zeros(len(keys), np.float32), np.full(len(keys), -1, np.int64)
+        labels = np.zeros(len(keys), np.float32)
+        payloads = np.full(len(keys), -1, np.int64)
         edges = np.searchsorted(offsets, [*range(0, size - _START.itemsize, _WINDOW), size - _START.itemsize])
         with self.path.open("rb") as file:
             for rows in (slice(start, stop) for start, stop in itertools.pairwise(edges) if start < stop):
@@ -128,7 +133,9 @@ class RecordIO(Source, Crops):
             )
         images = payloads >= _LEAST_IMAGE
         require(images.any(), f"{self.path} holds no images")
-        for row in np.flatnonzero(images & ~((labels >= 0) & (labels <= 2**24) & (labels == labels.round())))[:1]:
+        is_class = (labels >= 0) & (labels <= 2**24) & (labels == labels.round())
+        if (images & ~is_class).any():
+            row = np.argmax(images & ~is_class)
             raise self._fault(keys[row], offsets[row], f"its label {labels[row]} is not a class number")
         return np.stack([keys[images], offsets[images], labels[images].astype(np.int64)])
 

@@ -69,7 +69,8 @@ class Shuffled(Sampler):
         self._order = labels[:0]
 
     def _epoch_order(self, epoch: int) -> Indices:
-        random, count = self.generator(0, epoch), len(self.labels)
+        random = self.generator(0, epoch)
+        count = len(self.labels)
         order = random.permutation(count)
         if self.weights is None:
             return order
@@ -84,7 +85,8 @@ class Shuffled(Sampler):
         chosen = np.empty(count, np.int64)
         for epoch in np.unique(epochs):
             if epoch != self._epoch:
-                self._epoch, self._order = epoch, self._epoch_order(epoch)
+                self._epoch = epoch
+                self._order = self._epoch_order(epoch)
             chosen[epochs == epoch] = self._order[places[epochs == epoch]]
         if not self._drawn:
             return chosen

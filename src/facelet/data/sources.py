@@ -63,8 +63,11 @@ class Photos(Source):
     """Identity folders or unlabelled photos, loose or in an archive."""
 
     def __init__(self, store: Store, level: int | None = None) -> None:
-        self.store, self.path, self._level = store, store.path, level
-        self._catalogs, self._landmark_files = beside(self.path, CATALOG_FILES), beside(self.path, LANDMARK_FILES)
+        self.store = store
+        self.path = store.path
+        self._level = level
+        self._catalogs = beside(self.path, CATALOG_FILES)
+        self._landmark_files = beside(self.path, LANDMARK_FILES)
         self.stamp = digest([store.stamp, level, *map(file_stamp, self._catalogs + self._landmark_files)])
         self._inside = [self.path] if is_archive(self.path) else []
 
@@ -128,7 +131,8 @@ class Named(Photos):
 
     def __init__(self, store: Store, names: set[str]) -> None:
         super().__init__(store)
-        self._names, self.stamp = names, digest([self.stamp, *sorted(names)])
+        self._names = names
+        self.stamp = digest([self.stamp, *sorted(names)])
 
     def _label(self) -> dict[str, str]:
         return {name: name.rpartition("/")[0] for name in self.store.sizes if name in self._names}
@@ -216,7 +220,9 @@ class Combined(Source):
     """Several sources, one after the other."""
 
     def __init__(self, parts: Sequence[Source], path: Path) -> None:
-        self.parts, self.path, self.stamp = parts, path, digest(part.stamp for part in parts)
+        self.parts = parts
+        self.path = path
+        self.stamp = digest(part.stamp for part in parts)
 
     @cached_property
     def owners(self) -> list[str | None]:

@@ -71,7 +71,8 @@ class Split:
     def load(cls, path: Path) -> Self:
         try:
             stored = json.loads(path.read_bytes())
-            version, people = stored["format"], dict(stored["people"])
+            version = stored["format"]
+            people = dict(stored["people"])
         except (KeyError, TypeError, ValueError) as error:
             raise FaceletError(f"{path} is damaged: {first_line(error)}") from None
         check_format(version, FORMAT, path)

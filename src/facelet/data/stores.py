@@ -124,7 +124,8 @@ class TarStore(Store):
     """Listed only on demand, because that means decompressing all of it. Reading in order decompresses it once more."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.stamp = path, digest(file_stamp(path))
+        self.path = path
+        self.stamp = digest(file_stamp(path))
         self._tar: Any = tarfile.open(path)  # noqa: SIM115
         self._offsets: dict[str, int] = {}
 
@@ -135,7 +136,8 @@ class TarStore(Store):
             while member := self._tar.next():
                 self._tar.members.clear()  # millions of these would fill the memory
                 if member.isfile() and not is_litter(name := _member_name(member.name)):
-                    sizes[name], self._offsets[name] = member.size, member.offset_data
+                    sizes[name] = member.size
+                    self._offsets[name] = member.offset_data
         except (tarfile.TarError, EOFError, OSError, zlib.error) as error:
             raise FaceletError(
                 f"{self.path} is cut short or damaged after {len(sizes):,} files: {first_line(error)}"

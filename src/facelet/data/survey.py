@@ -66,7 +66,9 @@ def survey(source: Source) -> tuple[dict[str, Any], list[int]]:
         [source.try_read(row) for row in range(start, min(start + _CHUNK, total))] for start in range(0, total, _CHUNK)
     )
     sizes: Counter[str] = Counter()
-    good, broken, thumbs = [], [], bytearray()
+    good = []
+    broken = []
+    thumbs = bytearray()
     for row, found in enumerate(itertools.chain.from_iterable(in_parallel(_looked_at, chunks, total, "Checking"))):
         if isinstance(found, str):
             broken.append({"file": source.key(row), "reason": found})

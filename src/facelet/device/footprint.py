@@ -107,7 +107,8 @@ def footprint(content: bytes) -> Footprint:
     convs = {}
     for step, (op, name) in enumerate(zip(graph.operators, operators(content), strict=True)):
         if name in ("CONV_2D", "DEPTHWISE_CONV_2D"):
-            (_, height, width, inputs), (_, rows, columns, _) = shapes[op.inputs[0]], shapes[op.inputs[1]]
+            (_, height, width, inputs) = shapes[op.inputs[0]]
+            (_, rows, columns, _) = shapes[op.inputs[1]]
             convs[step] = _Conv(name != "CONV_2D", height, width, inputs, shapes[op.outputs[0]][3], (rows, columns))
 
     def scratch(needed: Callable[[_Conv], int]) -> int:

@@ -17,8 +17,11 @@ FACE_HEIGHT = 1.6
 """Metres above the floor, standing."""
 
 _LENS_BLUR = 0.6  # sensor pixels, standard deviation
-_READ_NOISE, _SHOT_NOISE = 1.5, 0.05  # grey levels, and their variance for each grey level
-_DARK_EXPOSURE, _DARK_GAIN = 0.12, 3.0
+# Grey levels, and their variance for each grey level.
+_READ_NOISE = 1.5
+_SHOT_NOISE = 0.05
+_DARK_EXPOSURE = 0.12
+_DARK_GAIN = 3.0
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,9 @@ from facelet.runtime.engines import Floats
 from facelet.runtime.images import Pixels, shrink
 from facelet.runtime.metadata import self_test_input
 
-_SIZE, _COMPONENTS, _CROPS = 56, 128, 4000
+_SIZE = 56
+_COMPONENTS = 128
+_CROPS = 4000
 
 
 def _grey(crops: Pixels) -> Floats:

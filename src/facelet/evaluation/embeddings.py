@@ -43,14 +43,16 @@ class Embeddings:
         return np.stack([self._known[key] for key in keys])
 
     def of_crops(self, crops: Pixels) -> Floats:
-        # A mirror image's output is added before normalising, as the papers do.
-        return unit(
-            self._raw(crops) + self._raw(np.ascontiguousarray(crops[:, :, ::-1])) if self.mirror else self._raw(crops)
-        )
+        """crops: (N, 112, 112, 3). Gives (N, D), unit rows."""
+        raw = self._raw(crops)
+        if self.mirror:  # added before normalising, as the papers do
+            raw = raw + self._raw(np.ascontiguousarray(crops[:, :, ::-1]))
+        return unit(raw)
 
     def of(
         self, faces: Faces, indices: Indices | None = None, change: Callable[[Pixels], Pixels] | None = None
     ) -> Floats:
+        """(N, D), for the faces at `indices` or for all. `change` is done to the crops first."""
         distinct, places = np.unique(np.arange(len(faces)) if indices is None else indices, return_inverse=True)
         chunks = np.split(distinct, range(_CHUNK, len(distinct), _CHUNK))
         batches = (faces.take(chunk) for chunk in tracked(chunks, len(chunks), self.model.label))

@@ -106,7 +106,9 @@ def _latex_header(header: Sequence[str]) -> list[str]:
     runs = [(group, len(list(members))) for group, members in itertools.groupby(group for group, _ in split)]
     if not any(group and count > 1 for group, count in runs):
         return [" & ".join(map(_latex_text, header)) + r" \\"]
-    groups, rules, column = [], [], 1
+    groups = []
+    rules = []
+    column = 1
     for group, count in runs:
         groups.append(rf"\multicolumn{{{count}}}{{c}}{{{_latex_text(group)}}}")
         if group:

@@ -51,7 +51,8 @@ def inspect_dataset(
     else:
         source = open_source(path, level)
         found, good = survey(source)
-        owners, catalog = {row: source.owners[row] for row in good}, source.read_catalog()
+        owners = {row: source.owners[row] for row in good}
+        catalog = source.read_catalog()
         facts = {"kind": type(source).__name__.lower()} | found
         if sheet:
             contact_sheet(owners, lambda row: decode(source.read(row)), sheet)

@@ -28,7 +28,9 @@ BENCHMARKS = {"lfw": "LFW", "cfp": "CFP", "pointing04": "Pointing'04"}
 SAME_PERSON = 0.6
 """The score, with crowding, from which two people's mean faces are taken as one person's."""
 
-_SAMPLED, _EACH = 8192, 3  # photos in all, and of each person
+# Photos in all, and of each person.
+_SAMPLED = 8192
+_EACH = 3
 _SKETCHED = 64
 _CHANCE = 0.25  # a smaller share of people may be celebrities, who are in many sets under many names
 _FILE_NAMES = {
@@ -108,8 +110,10 @@ class _Sample:
 
 def check_held_out(training: Faces, held_out: Faces) -> float:
     """Refuse held-out people who are in the training set under other names. A small share passes, and is given."""
-    trained, held = _Sample(training), _Sample(held_out)
-    by_photo, by_face = held.sharing_photos(trained), held.sharing_faces(trained)
+    trained = _Sample(training)
+    held = _Sample(held_out)
+    by_photo = held.sharing_photos(trained)
+    by_face = held.sharing_faces(trained)
     share = min(1.0, float(by_face.mean()) / trained.coverage)
     shared = by_photo if by_photo.any() else by_face & (by_face.sum() > 1 and share > _CHANCE)
     how = "have the same photos" if by_photo.any() else "have the same faces"
@@ -123,7 +127,9 @@ def check_held_out(training: Faces, held_out: Faces) -> float:
 
 def _benchmarks(faces: Faces) -> Iterator[tuple[str, _Sample]]:
     """Those that are at hand."""
-    for name, title in BENCHMARKS.items() if not faces.synthetic else ():
+    if faces.synthetic:
+        return
+    for name, title in BENCHMARKS.items():
         with contextlib.suppress(FaceletError):
             yield title, _Sample(Faces.of([benchmark_crops(name)]))
 
@@ -141,16 +147,22 @@ def _named_like_benchmarks(faces: Faces) -> list[str]:
     keys = [faces.key(index) for index in faces.sample(2000)]
     found = [title for title, pattern in _FILE_NAMES.items() if any(re.search(pattern, key) for key in keys)]
     names = {plain_name(match[1]) for key in keys if (match := re.search(r"([^/]+)_\d{4}\.\w+$", key))}
-    return found + ["LFW"] * bool(names & (lfw_names() or set(map(plain_name, _MOST_PICTURED))))
+    in_lfw = lfw_names() or set(map(plain_name, _MOST_PICTURED))
+    return [*found, "LFW"] if names & in_lfw else found
+
+
+def _alike_benchmarks(faces: Faces) -> list[str]:
+    own, found = _Sample(faces), []
+    for title, benchmark in _benchmarks(faces):
+        by_face = own.sharing_faces(benchmark)
+        if own.sharing_photos(benchmark).any() or (by_face.sum() > 1 and by_face.mean() > _CHANCE):
+            found.append(title)
+    return found
 
 
 def refuse_test_data(faces: Faces) -> None:
     """Calibrating on a benchmark would flatter the figures that are then published on it."""
-    shared, own = _named_like_benchmarks(faces), _Sample(faces)
-    for title, benchmark in _benchmarks(faces) if not shared else ():
-        by_face = own.sharing_faces(benchmark)
-        if own.sharing_photos(benchmark).any() or (by_face.sum() > 1 and by_face.mean() > _CHANCE):
-            shared.append(title)
+    shared = _named_like_benchmarks(faces) or _alike_benchmarks(faces)
     require(
         not shared,
         f"the data holds photos of {' and '.join(shared)}, which is for reporting only: calibrate on training crops",

@@ -32,7 +32,7 @@ _TILE = 1024  # embeddings on each side of the scores held at a time
 
 
 def tenfold_correct(scores: Floats, same: Flags, folds: Labels) -> Flags:
-    """Whether each pair is judged rightly at the threshold that is best on the other folds.
+    """scores, same, folds: (pairs,). Gives whether each is judged rightly at the threshold best for the other folds.
 
     This is InsightFace's procedure: 400 steps of squared distance, strictly below, the lowest among equals.
     """
@@ -84,7 +84,8 @@ class Scores:
     @classmethod
     def of_pairs(cls, scores: Floats, same: Flags, people: Labels) -> Self:
         """`people` has two columns."""
-        order, who = np.argsort(-scores[~same], kind="stable"), people.astype(np.int32)
+        order = np.argsort(-scores[~same], kind="stable")
+        who = people.astype(np.int32)
         histogram = np.bincount(_binned(scores[~same]), minlength=_BINS)
         return cls(
             scores[same], who[same, 0], scores[~same][order], who[~same][order], histogram, int(people.max()) + 1
@@ -116,7 +117,8 @@ class Scores:
         # Among very many false accepts, every `step`-th stands for its neighbours.
         step = math.ceil(allowed / _RESAMPLED_PAIRS) or 1
         chosen = slice(0, 3 * allowed + 100, step)
-        (first, second), highest = self.highest_people[chosen].T.astype(np.intp), self.highest[chosen]
+        (first, second) = self.highest_people[chosen].T.astype(np.intp)
+        highest = self.highest[chosen]
         pairs = np.bincount(self.genuine_people, minlength=self.people)
         rounds = []
         for drawn in resampled_people(self.people):
@@ -144,11 +146,15 @@ class Scores:
 
 def _sweep(block: Callable[[_Rows, _Rows], Floats], who: NDArray[np.int32], cut: float, wanted: int) -> Scores:
     """One pass over all pairs, a tile at a time. It keeps the `wanted` highest impostors of those from `cut` up."""
-    histogram, genuine, genuine_people = np.zeros(_BINS, np.int64), [], []
-    highest, highest_people, held = [np.empty(0, np.float32)], [np.empty((0, 2), np.int32)], 0
+    histogram = np.zeros(_BINS, np.int64)
+    genuine, genuine_people = [], []
+    highest = [np.empty(0, np.float32)]
+    highest_people = [np.empty((0, 2), np.int32)]
+    held = 0
     tiles = list(itertools.combinations_with_replacement(range(0, len(who), _TILE), 2))
     for top, left in tiles:
-        first, second = who[top : top + _TILE], who[left : left + _TILE]
+        first = who[top : top + _TILE]
+        second = who[left : left + _TILE]
         scores = block(slice(top, top + _TILE), slice(left, left + _TILE))
         same = left_out = first[:, None] == second
         if top == left:
@@ -164,9 +170,11 @@ def _sweep(block: Callable[[_Rows, _Rows], Floats], who: NDArray[np.int32], cut:
         highest_people.append(np.stack([first[places // len(second)], second[places % len(second)]], 1))
         held += len(places)
         if (top, left) == tiles[-1] or held > 2 * wanted:  # ties can be endless
-            highest = [np.concatenate(highest)]
-            order = np.argsort(-highest[0], kind="stable")[:wanted]
-            highest, highest_people, held = [highest[0][order]], [np.concatenate(highest_people)[order]], len(order)
+            so_far = np.concatenate(highest)
+            order = np.argsort(-so_far, kind="stable")[:wanted]
+            highest = [so_far[order]]
+            highest_people = [np.concatenate(highest_people)[order]]
+            held = len(order)
     found = (np.concatenate(genuine), np.concatenate(genuine_people), highest[0], highest_people[0])
     return Scores(*found, histogram, int(who.max()) + 1)
 
@@ -192,7 +200,8 @@ def all_pairs(
     genuine = int((counts * (counts - 1) // 2).sum())
     require(len(labels) <= MAX_IMAGES, f"{len(labels):,} images are over the limit of {MAX_IMAGES:,} for all pairs")
     require(genuine <= MAX_GENUINE, f"over the limit of {MAX_GENUINE:,} genuine pairs")
-    impostors, who = math.comb(len(labels), 2) - genuine, labels.astype(np.int32)
+    impostors = math.comb(len(labels), 2) - genuine
+    who = labels.astype(np.int32)
     wanted = min(impostors, int(1.5 * max(FARS) * impostors) + 1000)
     # A sample says where those begin. If it guesses too high, the histogram tells a second pass.
     rows, columns = (np.random.default_rng(seed).permutation(len(who))[:_TILE] for seed in range(2))

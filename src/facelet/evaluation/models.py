@@ -42,7 +42,8 @@ class Model:
 
 
 def file_facts(embedder: Embedder) -> ModelFacts:
-    path, own = embedder.path, embedder.metadata
+    path = embedder.path
+    own = embedder.metadata
     facts = ModelFacts(
         name=path.stem,
         precision="int8" if embedder.engine.is_integer() else "float",

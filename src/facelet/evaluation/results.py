@@ -72,7 +72,8 @@ def protocol_name(stored: dict[str, Any]) -> str:
 
 
 def read_suite(stored: dict[str, Any]) -> Scored[Any]:
-    protocol, used = PROTOCOLS[protocol_name(stored)], stored.get("threshold")
+    protocol = PROTOCOLS[protocol_name(stored)]
+    used = stored.get("threshold")
     threshold = ThresholdUsed(used["far"], used["cosine"], used["from"]) if used else None
     return Scored(protocol, loaded(protocol.Figures, stored), loaded(Conditions, stored), threshold)
 

@@ -57,7 +57,8 @@ def find_matcher(embeddings: Embeddings, held_out: Callable[[], Suite | None] | 
 
 
 def score(trial: Trial, protocol: Protocol[Any] | None = None) -> Scored[Any]:
-    suite, model = trial.suite, trial.embeddings.model
+    suite = trial.suite
+    model = trial.embeddings.model
     protocol = protocol or protocol_for(suite)
     conditions = Conditions(
         images=len(suite.faces),

@@ -99,9 +99,11 @@ def folds_of(same: Flags, given: list[int | None], origin: object) -> Labels:
     The slices are InsightFace's folds on its packs, and the official ones on CPLFW, which lists genuine pairs first.
     """
     folds = np.array([fold or 0 for fold in given], np.int64)
-    for kind in (same, ~same) if None in given else ():
-        require(kind.sum() >= 2, f"{origin} needs at least two genuine and two impostor pairs")
-        folds[kind] = np.arange(kind.sum()) * min(FOLDS, same.sum(), (~same).sum()) // kind.sum()
+    if None in given:
+        count = min(FOLDS, same.sum(), (~same).sum())
+        require(count >= 2, f"{origin} needs at least two genuine and two impostor pairs")
+        for kind in (same, ~same):
+            folds[kind] = np.arange(kind.sum()) * count // kind.sum()
     for fold in np.unique(folds):
         require(
             len(set(same[folds == fold])) == 2, f"fold {fold + 1} of {origin} has only genuine or only impostor pairs"
@@ -128,7 +130,8 @@ def benchmark_crops(name: str) -> Crops:
 
 
 def _pair_suite(name: str, pairs: list[Pair], images: Path) -> Suite:
-    same, named = np.array([pair.same for pair in pairs], np.bool_), all(pair.people for pair in pairs)
+    same = np.array([pair.same for pair in pairs], np.bool_)
+    named = all(pair.people for pair in pairs)
     folds = folds_of(same, [pair.fold for pair in pairs], name)
     faces, places = listed_faces(
         {
@@ -170,9 +173,11 @@ def dev_path() -> Path:
 
 def _bin_suite(path: Path) -> Suite:
     source = VerificationPack(path)
-    crops, count = cached_pack(source, TESTING), len(source.same)
+    crops = cached_pack(source, TESTING)
+    count = len(source.same)
     require(len(crops) == 2 * count, f"{path} has images that cannot be read: `facelet inspect` lists them")
-    rows, people = np.arange(2 * count).reshape(-1, 2), np.arange(count).repeat(2).reshape(-1, 2)
+    rows = np.arange(2 * count).reshape(-1, 2)
+    people = np.arange(count).repeat(2).reshape(-1, 2)
     return Suite(
         path.name,
         Faces.of([crops]),
@@ -182,8 +187,10 @@ def _bin_suite(path: Path) -> Suite:
 
 def _drawn_suite() -> Suite:
     """Like LFW: ten folds with people of their own, and as many genuine pairs as impostors."""
-    faces, random = drawn_faces(_DRAWN), np.random.default_rng(0)
-    each, first = len(_DRAWN) // FOLDS, np.arange(len(_DRAWN)).repeat(20)
+    faces = drawn_faces(_DRAWN)
+    random = np.random.default_rng(0)
+    each = len(_DRAWN) // FOLDS
+    first = np.arange(len(_DRAWN)).repeat(20)
     same = np.arange(len(first)) % 2 == 0
     second = np.where(same, first, first - first % each + (first + random.integers(1, each, len(first))) % each)
     pictures = random.integers(10, size=len(first))

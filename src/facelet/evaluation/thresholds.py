@@ -30,7 +30,8 @@ def _quantiles(scores: Scores, fars: NDArray[np.float64], drawn: NDArray[np.int6
     rows = np.r_[:head, head:pairs:step]
     first, second = scores.highest_people[rows].T
     weights = drawn[first] * drawn[second] * np.where(rows < head, 1, step)
-    highest, above = scores.highest[rows].astype(np.float64), weights.cumsum()
+    highest = scores.highest[rows].astype(np.float64)
+    above = weights.cumsum()
 
     def at_rank(ranks: NDArray[np.float64] | float) -> NDArray[np.float64]:
         return np.asarray(highest[np.minimum(np.searchsorted(above, ranks, side="right"), len(rows) - 1)])

@@ -19,8 +19,14 @@ def suite_title(name: str) -> str:
     found = re.fullmatch(r"(.*?)(?:@(\w+))?(\+mirror)?( \(data \w+\))?", name, re.DOTALL)
     assert found
     base, split, mirror, version = found.groups("")
-    detail = f" at {split} px" if split.isdigit() else " in the dark (simulated)" if split == "dark" else ""
-    return _TITLES.get(base, base) + detail + " with mirror" * bool(mirror) + version
+    title = _TITLES.get(base, base)
+    if split.isdigit():
+        title += f" at {split} px"
+    if split == "dark":
+        title += " in the dark (simulated)"
+    if mirror:
+        title += " with mirror"
+    return title + version
 
 
 def model_title(model: ModelFacts) -> str:

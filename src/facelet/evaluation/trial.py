@@ -119,7 +119,8 @@ class Trial:
 
     def members(self, indices: Indices) -> dict[str, Flags]:
         """For each group, which of these images show one of its people."""
-        members, people = {}, self.suite.faces.people
+        members = {}
+        people = self.suite.faces.people
         for prefix, listed in self.groups:
             of_person = np.array([listed.get(_key(person), "") for person in people])
             require((of_person != "").any(), f"groups= names nobody in {self.suite.name}, such as {people[0]}")
@@ -130,7 +131,8 @@ class Trial:
 
     def genuine_pairs(self, most: int | None = None) -> Indices:
         """Two columns, enrolment and probe: the suite's own pairs, or each person's first photo with the others."""
-        faces, pairs = self.suite.faces, self.suite.pairs
+        faces = self.suite.faces
+        pairs = self.suite.pairs
         if pairs:
             rows = pairs.rows[pairs.same]
         else:

@@ -68,14 +68,16 @@ class Search:
             graph = fold_for_int8(trace(build_backbone(backbone, shape), shape))
             content = _sketch(graph)
         needs = footprint(content)
-        flash, arena = len(content) + METADATA_BYTES, needs.arena + needs.scratch[self.limits.kernels]
+        flash = len(content) + METADATA_BYTES
+        arena = needs.arena + needs.scratch[self.limits.kernels]
         excess = None if self.own_memory else self.limits.excess(flash, arena)
         if self.run and not excess:
             with tempfile.TemporaryDirectory() as scratch:
                 export_untrained("candidate", backbone, shape, Path(scratch))
                 report = self.run(Path(scratch, "candidate.int8.tflite"))
             if self.own_memory:  # Vela compresses weights, and trained ones may pack less well than these
-                flash, arena = max(flash, report.memory["flash_bytes"] + METADATA_BYTES), report.memory["sram_bytes"]
+                flash = max(flash, report.memory["flash_bytes"] + METADATA_BYTES)
+                arena = report.memory["sram_bytes"]
             excess = self.limits.excess(flash, arena, report.milliseconds)
         weights = sum(op.weight.numel() for op in graph.convs)
         return Candidate(backbone, shape, weights * graph.macs, excess)
@@ -87,7 +89,8 @@ class Search:
         def at(steps: int) -> Candidate:
             return self.judge(replace(backbone, width=round(steps * _WIDTH_STEP, 2)), shape)
 
-        fitting, too_wide = _WIDTH_STEPS.start, _WIDTH_STEPS.stop
+        fitting = _WIDTH_STEPS.start
+        too_wide = _WIDTH_STEPS.stop
         while not at(fitting).excess and too_wide - fitting > 1:
             tried = min(3 * fitting, (fitting + too_wide) // 2)  # wide networks are slow to build, so it climbs
             if at(tried).excess:
@@ -99,7 +102,8 @@ class Search:
     def _best_at(self, backbone: BackboneConfig, shape: InputShape, *, any_width: bool) -> Iterator[Candidate]:
         """FaceletNet's narrowest layers decide its arena, so narrower ones are tried for as long as that binds."""
         can_narrow = backbone.name == "faceletnet" and backbone.min_channels is None
-        for least in _NARROWEST_LAYERS if can_narrow else (backbone.min_channels,):
+        choices = _NARROWEST_LAYERS if can_narrow else (backbone.min_channels,)
+        for least in choices:
             config = replace(backbone, min_channels=least)
             best, blocker = self.widest(config, shape) if any_width else (self.judge(config, shape),) * 2
             yield best
@@ -108,8 +112,8 @@ class Search:
 
     def largest(self, backbone: BackboneConfig, shape: InputShape, *, any_width: bool, any_size: bool) -> Candidate:
         """Of each size's widest network, the one with most capacity. Equals go to the larger size."""
-        for sizes in _SIZES if any_size else [()]:
-            shapes = [InputShape.of(size, shape.channels) for size in sizes] or [shape]
+        lots = [[InputShape.of(size, shape.channels) for size in sizes] for sizes in _SIZES] if any_size else [[shape]]
+        for shapes in lots:
             found = [best for each in shapes for best in self._best_at(backbone, each, any_width=any_width)]
             if fitting := [candidate for candidate in found if not candidate.excess]:
                 return max(fitting, key=lambda candidate: candidate.capacity)

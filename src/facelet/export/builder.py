@@ -82,14 +82,17 @@ class Builder:
     def planar(self, view: View) -> str:
         """The name of a tensor that is `view` in NCHW. Channels that it picks or reorders cost an op."""
         channels, height, width = self.shape(view.name)
-        index, in_order = view.index, self.view_of(view.name).index
+        index = view.index
+        in_order = self.view_of(view.name).index
         supported_if(2 <= index.ndim <= 4 and shape_of(index)[1:] == (height, width), "of a reshaped or cropped map")
         index = index.reshape(len(index), *shape_of(index))
         if torch.equal(index, in_order):
             return view.name
         chosen = index[0, :, 0, 0] // (height * width) % channels
         supported_if(torch.equal(index, in_order[:, chosen]), "of a transposed or mirrored map")
-        name, shape, start = self.new_name(), (len(chosen), height, width), int(chosen[0])
+        name = self.new_name()
+        shape = (len(chosen), height, width)
+        start = int(chosen[0])
         if chosen.tolist() == list(range(start, start + len(chosen))):
             return self.add(Slice(name=name, inputs=[view.name], shape=shape, start=start))
         weight = torch.eye(channels, dtype=torch.float64)[chosen, :, None, None]
@@ -109,7 +112,8 @@ class Builder:
     def aligned(self, a: View, b: View) -> tuple[View, View]:
         """Whole views of two tensors of one shape, in one order."""
         supported_if(a.index.shape == b.index.shape, "that broadcasts a map")
-        a, b = self.whole(a), self.whole(b)
+        a = self.whole(a)
+        b = self.whole(b)
         if self.shape(a.name) == self.shape(b.name) and torch.equal(a.index, b.index):
             return a, b
         return self._in_nchw(a), self._in_nchw(b)

@@ -156,7 +156,8 @@ def _galleries(embedder: Embedder, picture_output: NDArray[np.int8]) -> tuple[ND
     A model of real faces may refuse drawn ones, so most are made up: people who are somewhat alike, and probes that
     lie nearer to them and further off.
     """
-    random, dimensions = np.random.default_rng(0), embedder.dimensions
+    random = np.random.default_rng(0)
+    dimensions = embedder.dimensions
     people = unit(random.normal(size=(_PEOPLE, dimensions)) + 0.6 * random.normal(size=dimensions))
     probes = unit(people + unit(random.normal(size=people.shape)) * np.linspace(0.1, 3, _PEOPLE)[:, None])
     _, zero_point = _quantization(embedder)

@@ -33,7 +33,9 @@ _REFERENCES = 24_000
 _NEIGHBOURS = 1e-3  # as a share of the references
 _BYTES = 22_900  # for the network, which base64 makes 30.5 KB
 _MAX_HIDDEN = 112
-_COVER_LOSS, _COVER_ODDS = 0.25, 2.0  # its weight, and a lead in log odds: a missed cover costs more than a false one
+# Its weight, and a lead in log odds: a missed cover costs more than a false one.
+_COVER_LOSS = 0.25
+_COVER_ODDS = 2.0
 _BATCH = 512
 
 
@@ -77,8 +79,10 @@ def embed_cohort(faces: Faces, embed: Callable[[Pixels], Floats], most: int = US
 
 def _nearest_strangers(cohort: Cohort, rows: Indices, references: Indices, ranks: slice) -> Floats:
     """For each of `rows`, the mean of its cosines at those `ranks` among the `references` that show someone else."""
-    embeddings, people = torch.from_numpy(cohort.embeddings), torch.from_numpy(cohort.people)
-    others, other_people = embeddings[references], people[references]
+    embeddings = torch.from_numpy(cohort.embeddings)
+    people = torch.from_numpy(cohort.people)
+    others = embeddings[references]
+    other_people = people[references]
     means = []
     for chunk in torch.from_numpy(rows).split(512):
         cosines = (embeddings[chunk] @ others.T).masked_fill_(people[chunk, None] == other_people, -1)
@@ -108,7 +112,8 @@ def measured_crowding(cohort: Cohort) -> Floats:
 def learn_crowding(cohort: Cohort) -> CrowdingNet:
     count, dimensions = cohort.embeddings.shape
     crowding = torch.from_numpy(measured_crowding(cohort))
-    mean, deviation = float(crowding.mean()), float(crowding.std())
+    mean = float(crowding.mean())
+    deviation = float(crowding.std())
     targets = (crowding - mean) / deviation
     covered = torch.from_numpy(_wearing(cohort, COVERS)).float()
     gain = dimensions**0.5  # gives the inputs a variance of one
@@ -130,7 +135,8 @@ def learn_crowding(cohort: Cohort) -> CrowdingNet:
             optimizer.step()
             optimizer.zero_grad()
             schedule.step()
-    scale, shift = np.array([deviation, *[1] * len(COVERS)]), np.array([mean, *[_COVER_ODDS] * len(COVERS)])
+    scale = np.array([deviation, *[1] * len(COVERS)])
+    shift = np.array([mean, *[_COVER_ODDS] * len(COVERS)])
     return CrowdingNet.from_floats(
         hidden_weight=gain * hidden.weight.detach().numpy().T,
         hidden_bias=hidden.bias.detach().numpy(),

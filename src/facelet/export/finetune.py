@@ -48,7 +48,8 @@ def finetune(graph: Graph, model: QuantizedModel, limits: WeightLimits, faces: F
         now = QuantizedModel(activations, {op.name: current(op) for op in graph.convs})
 
         def step(op: Op, *inputs: Tensor) -> Tensor:
-            params, op = activations[op.name], op.dequantized(now)
+            params = activations[op.name]
+            op = op.dequantized(now)
             clipped_anyway = op.activation and params.clips_to(CEILINGS[op.activation])
             y = op.compute(*inputs) if clipped_anyway else op(*inputs)
             return torch.fake_quantize_per_tensor_affine(y, params.scale, params.zero_point, -128, 127)

@@ -44,7 +44,8 @@ class FloatModel:
     def of_weights(cls, trained: Trained) -> Self:
         """Through PyTorch's own exporter."""
         height, width, channels = trained.shape
-        example, content = torch.zeros(1, channels, height, width), io.BytesIO()
+        example = torch.zeros(1, channels, height, width)
+        content = io.BytesIO()
         try:
             with warnings.catch_warnings(action="ignore"):
                 names = {"input_names": [INPUT], "output_names": [OUTPUT]}
@@ -76,7 +77,8 @@ def _behind_preprocessing(model: onnx.ModelProto, file: Embedder, stated: Prepro
     weights = {tensor.name for tensor in model.graph.initializer}
     (source,) = (f"inner/{each.name}" for each in model.graph.input if each.name not in weights)
     model = onnx.compose.add_prefix(model, "inner/")
-    layout, (height, width, channels) = file.engine.layout, file.shape
+    layout = file.engine.layout
+    (height, width, channels) = file.shape
     constants: dict[str, np.ndarray] = {
         "order": np.arange(channels)[:: -1 if stated.bgr else 1],
         "mean": np.array(stated.mean, np.float32).reshape(-1, 1, 1),

@@ -32,7 +32,8 @@ class Judge:
     """Compares unit embeddings with PyTorch's. With `labels`, the crops are of held-out people."""
 
     def __init__(self, reference: Floats, labels: Labels | None) -> None:
-        self.reference, self.labels = reference, labels
+        self.reference = reference
+        self.labels = labels
         self.scores = None if labels is None else all_pairs(reference, labels)
 
     def cosines(self, embeddings: Floats) -> dict[str, Any]:

@@ -127,7 +127,8 @@ def _samples(graph: Graph, crops: Pixels, wanted: Collection[str], *, patches: b
 
 def _histograms(values: Tensor, gradients: Tensor) -> Tensor:
     """values, gradients: (P, C). Gives `ChannelStatistics.costs`."""
-    channels, bins = values.shape[1], len(MAGNITUDES)
+    channels = values.shape[1]
+    bins = len(MAGNITUDES)
     rows = 2 * torch.arange(channels) + (values > 0)
     columns = ((values.abs().log2() + _OCTAVES / 2) * _BINS_PER_OCTAVE).clamp_(0, bins - 1).long()
     weights = gradients**2 * (values != 0)
@@ -136,7 +137,9 @@ def _histograms(values: Tensor, gradients: Tensor) -> Tensor:
 
 def observe_channels(graph: Graph, crops: Pixels, streams: set[str], others: set[str]) -> dict[str, ChannelStatistics]:
     seen = {name: ChannelStatistics() for name in streams | others}
-    for op, (values, gradients, _) in _samples(graph, crops, seen, patches=False) if seen else ():
+    if not seen:
+        return seen
+    for op, (values, gradients, _) in _samples(graph, crops, seen, patches=False):
         if op.name in streams:
             seen[op.name].values.append(values)
             seen[op.name].sensitivity.append(gradients.square().sum(1))

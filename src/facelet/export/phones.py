@@ -12,8 +12,10 @@ from facelet.runtime.metadata import INPUT, OUTPUT
 STANDARD_METADATA = b"TFLITE_METADATA"
 
 # From metadata_schema.fbs, which LiteRT's wheel does not carry.
-_FEATURE_PROPERTIES, _IMAGE_PROPERTIES = 1, 2
-_RGB, _GREY = 1, 2
+_FEATURE_PROPERTIES = 1
+_IMAGE_PROPERTIES = 2
+_RGB = 1
+_GREY = 2
 _NORMALIZATION_OPTIONS = 1
 
 
@@ -70,15 +72,18 @@ def describe_for_phones(model: Any) -> None:
 def add_mediapipe_ends(model: Any) -> None:
     """Give an unpacked int8 model uint8 pixels in and floats out. Both steps are exact."""
     graph = model.subgraphs[0]
-    (source,), (result,) = graph.inputs, graph.outputs
-    pixels, embedding = copy.deepcopy(graph.tensors[source]), copy.deepcopy(graph.tensors[result])
+    (source,) = graph.inputs
+    (result,) = graph.outputs
+    pixels = copy.deepcopy(graph.tensors[source])
+    embedding = copy.deepcopy(graph.tensors[result])
     pixels.type = schema.TensorType.UINT8
     pixels.quantization.zeroPoint = np.zeros(1, np.int64)
     embedding.type = schema.TensorType.FLOAT32
     embedding.quantization = None
     graph.tensors[source].name = "signed_pixels"
     graph.tensors[result].name = "int8_embedding"
-    graph.inputs, graph.outputs = [len(graph.tensors)], [len(graph.tensors) + 1]
+    graph.inputs = [len(graph.tensors)]
+    graph.outputs = [len(graph.tensors) + 1]
     graph.tensors += [pixels, embedding]
     quantize = len(model.operatorCodes)
     for code, version in ((schema.BuiltinOperator.QUANTIZE, 1), (schema.BuiltinOperator.DEQUANTIZE, 2)):

@@ -64,7 +64,8 @@ def quantize(graph: Graph, crops: Pixels, limits: dict[str, WeightLimits]) -> Qu
     activations = _activation_params(graph, costs)
     formats = {kind: QuantizedModel(activations, {}) for kind in limits}
     for op in graph.convs:
-        source, output = activations[op.inputs[0]], activations[op.name]
+        source = activations[op.inputs[0]]
+        output = activations[op.name]
         inputs = InputStatistics.of(patches.pop(op.name), source)
         for kind, model in formats.items():
             model.convs[op.name] = round_conv(op, source, output, inputs, limits[kind])

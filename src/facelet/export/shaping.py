@@ -38,7 +38,8 @@ def _from_moments(moments: Tensor, gradient_moments: Tensor) -> Tensor:
     for _ in range(3):
         spread = _damped((moments * (metric.inverse() * gradient_moments).sum((1, 2), keepdim=True)).sum(0))
         weight = _damped((gradient_moments * (metric * moments).sum((1, 2), keepdim=True)).sum(0))
-        root, inverse_root = _power(spread, 0.5), _power(spread, -0.5)
+        root = _power(spread, 0.5)
+        inverse_root = _power(spread, -0.5)
         metric = inverse_root @ _power(root @ weight @ root, 0.5) @ inverse_root
     noise = torch.randn(metric.shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     mix = torch.linalg.qr(noise).Q @ _power(metric, 0.5)

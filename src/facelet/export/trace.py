@@ -82,7 +82,8 @@ class _Tracer(TorchDispatchMode):
         for tensor in traced:
             if any(self.views[tensor].pads) and name not in _TAKING_PADS:
                 self.views[tensor] = self.builder.padded(self.views[tensor])
-        first, result = self.views[traced[0]], self.builder.result
+        first = self.views[traced[0]]
+        result = self.builder.result
         only_first = len(traced) == 1 and traced[0] is args[0] and result.is_floating_point()
         restrided = name == "as_strided" and result.shape[2:] == (1, 1) and result.shape == first.index.shape
         if only_first and first.name in self.failures and name in _SAME_ORDER | _REORDERING and "split" not in name:
@@ -152,7 +153,8 @@ def _listed(failures: dict[str, _Failure]) -> str:
 @torch.no_grad()
 def trace(backbone: nn.Module, size: Size) -> Graph:
     """An op for each call, in float64. `backbone` maps raw NCHW pixels to (N, D)."""
-    shape, network = InputShape.of(size), _for_inference(backbone)
+    shape = InputShape.of(size)
+    network = _for_inference(backbone)
     dimensions = (IMAGES, shape.channels, shape.height, shape.width)
     pixels = 255 * torch.rand(dimensions, generator=torch.Generator().manual_seed(0))
     given = pixels.clone()  # the network may change it in place

@@ -59,7 +59,10 @@ def import_onnx(file: Embedder) -> Trained:
     import onnx
 
     path = file.path
-    require(path.suffix.lower() == ".onnx", f"{path} is an exported file that cannot be read back: give the model that it came from")
+    require(
+        path.suffix.lower() == ".onnx",
+        f"{path} is an exported file that cannot be read back: give the model that it came from",
+    )
     require(not file.engine.is_integer(), f"{path} is quantized already: give the float model that it came from")
     graph = onnx.load(path, format="protobuf").graph
     nodes = _needed(graph, file.output)
@@ -121,7 +124,8 @@ def _read(graph: Any, nodes: list[Any], file: Embedder) -> tuple[Structure, dict
                     key = f"layers.{layer_name(layer, len(layers))}.input{place}"
                     state[key] = torch.from_numpy(array.astype(np.float32))
         layers.append(layer)
-    stated, layout = file.preprocessing or Preprocessing(), file.engine.layout
+    stated = file.preprocessing or Preprocessing()
+    layout = file.engine.layout
     structure = Structure(
         source, file.output, layout.planar, layout.batch or 1, list(stated.mean), list(stated.std), stated.bgr, layers
     )

@@ -26,7 +26,8 @@ def _pads(x: Tensor, kernel: Sequence[int], strides: Sequence[int], auto_pad: st
         return list(pads or (0, 0, 0, 0))
     sides = zip(x.shape[2:], kernel, strides, strict=True)
     totals = [max((math.ceil(size / stride) - 1) * stride + taps - size, 0) for size, taps, stride in sides]
-    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    less = [total // 2 for total in totals]
+    more = [total - total // 2 for total in totals]
     return less + more if auto_pad == "SAME_UPPER" else more + less
 
 

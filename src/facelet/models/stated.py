@@ -21,7 +21,8 @@ class StatedPreprocessing:
         """`size` is for a file whose height and width are symbolic."""
         if not (self.mean or self.std or self.bgr):
             return None
-        mean, std = tuple(self.mean or [0.0]), tuple(self.std or [1.0])
+        mean = tuple(self.mean or [0.0])
+        std = tuple(self.std or [1.0])
         return Preprocessing(mean, std, self.bgr, str(size) if size else None, self.output)
 
 

@@ -22,7 +22,8 @@ def _plain(state: dict[str, Any]) -> dict[str, Tensor]:
     state = {key.removeprefix("model."): value for key, value in state.items()}
     for key in list(state):
         if key.endswith(_PACKED):
-            layer, (weight, bias) = key.removesuffix(_PACKED), state.pop(key)
+            layer = key.removesuffix(_PACKED)
+            (weight, bias) = state.pop(key)
             for extra in ("scale", "zero_point", "_packed_params.dtype"):
                 del state[f"{layer}.{extra}"]
             state |= {f"{layer}.weight": weight.dequantize(), f"{layer}.bias": bias}

@@ -102,7 +102,8 @@ def load_trained(source: StrPath, *, custom: str | None = None, key: str = "back
     else:
         require(path.suffix.lower() not in (".onnx", ".tflite"), f"{path} is an exported file, not weights")
         lead = read_checkpoint(path)["models"][0]
-        state, stored = lead["weights"], lead["description"]
+        state = lead["weights"]
+        stored = lead["description"]
     try:
         description = json.loads(stored)
         check_format(description["format"], FORMAT, path)

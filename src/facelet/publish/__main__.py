@@ -47,7 +47,8 @@ def _for_each(runs: list[Path], work: Callable[[Path, "Data"], object]) -> None:
     from facelet.data.datasets import Listing
     from facelet.training.compose import compose
 
-    data, refused = Listing(compose(f"data={ZOO_DATA}").data).load(), []
+    data = Listing(compose(f"data={ZOO_DATA}").data).load()
+    refused = []
     for run in runs:
         try:
             print(work(run, data), flush=True)

@@ -57,7 +57,8 @@ def keep(source: Path, zoo: Path, candidates: Path, data: Data) -> str:
     sets = HeldOutSets(data)
     with tempfile.TemporaryDirectory() as scratch:
         trained = _in_float16(source, Path(scratch))
-    folder, shipped = candidates / trained.name, _stored(zoo / trained.name)
+    folder = candidates / trained.name
+    shipped = _stored(zoo / trained.name)
     figures = _figures(trained, sets)
     lines = [f"{folder}: {described(figures)}"]
     if earlier := _stored(folder) or shipped:

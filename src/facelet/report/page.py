@@ -41,7 +41,8 @@ def worst_pairs(results: Sequence[Result], sources: Sequence[str], images: Path 
     opened = functools.cache(lambda name: open_suite(name, images))
     shown: Pictures = {}
     for source, split in map(split_name, sources):
-        suite, change = opened(source), degradation(split)
+        suite = opened(source)
+        change = degradation(split)
         scored = [
             entry
             for entry in entries(results, Verification)

@@ -16,8 +16,10 @@ def mcnemar(first: str, second: str) -> tuple[int, int, float]:
     """From two lists of wrong pairs: how many only the first has, how many only the second, and the exact p."""
     from scipy.stats import binomtest
 
-    one, other = set(first.split()), set(second.split())
-    only_first, only_second = len(one - other), len(other - one)
+    one = set(first.split())
+    other = set(second.split())
+    only_first = len(one - other)
+    only_second = len(other - one)
     differing = only_first + only_second
     return only_first, only_second, float(binomtest(only_first, differing).pvalue) if differing else 1.0
 

@@ -31,10 +31,11 @@ class Cell:
 
     def figures(self, precision: str) -> dict[str, float]:
         """By a column's title."""
+        if precision not in self.results:
+            return {}
+        result = self.results[precision]
         found = {}
-        result = self.results.get(precision)
-        for name, scored in result.suites.items() if result else ():
-            assert result
+        for name, scored in result.suites.items():
             if headline := scored.headline:
                 found[with_leak(result.model, name, scored).marked(suite_title(name) + headline.title)] = headline.value
         return found
@@ -67,7 +68,8 @@ def _time(cells: Sequence[Cell], precision: str) -> float | None:
 def _row(cells: Sequence[Cell]) -> Row:
     row = dict(cells[0].group) | {"Seeds": str(len(cells))}
     for title in cells[0].figures("float"):
-        exact, quantized = _values(cells, "float", title), _values(cells, "int8", title)
+        exact = _values(cells, "float", title)
+        quantized = _values(cells, "int8", title)
         row[f"{title}: float"] = _mean_and_sd(exact)
         row[f"{title}: int8"] = _mean_and_sd(quantized)
         row[f"{title}: change"] = _mean_and_sd([b - a for a, b in zip(exact, quantized, strict=False)], "+")
@@ -107,7 +109,7 @@ def study_plot(cells: Sequence[Cell], machine: str | None) -> Figure | None:
     if not titles:
         return None
     figure, axes = panels(len(titles), 2, (5.4, 4.4))
-    families = [dict(group[0].group[:1]).popitem()[1] if group[0].group else "" for group in groups]
+    families = [group[0].group[0][1] if group[0].group else "" for group in groups]
     colours = colours_of(families)
     labels = []
     for title, panel in zip(titles, axes, strict=True):

@@ -82,7 +82,8 @@ def _time_cell(report: TargetReport) -> str:
 
 
 def target_row(model: ModelFacts, report: TargetReport, label: str) -> Row:
-    agreement, delegation = report.agreement, report.delegation
+    agreement = report.agreement
+    delegation = report.delegation
     share = f"{delegation.delegated} of {delegation.ops}" if delegation.ops else delegation.share or ""
     if (delegation.parts or 1) > 1:
         share += f", in {delegation.parts} parts"

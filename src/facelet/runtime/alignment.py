@@ -21,9 +21,13 @@ def similarity(landmarks: ArrayLike, template: Points = _TEMPLATE) -> Points:
     """The 2x3 rotation, scale and shift that carries the landmarks closest to the template, by least squares."""
     points = np.asarray(landmarks, np.float64)
     require(points.shape == template.shape, f"landmarks must have shape {template.shape}, not {points.shape}")
-    source, target = points @ (1, 1j), template @ (1, 1j)  # a similarity is a complex multiplication
-    middle, target_middle = source.sum() / len(source), target.sum() / len(target)
-    centred, wanted = source - middle, target - target_middle
+    # A similarity is a complex multiplication.
+    source = points @ (1, 1j)
+    target = template @ (1, 1j)
+    middle = source.sum() / len(source)
+    target_middle = target.sum() / len(target)
+    centred = source - middle
+    wanted = target - target_middle
     spread = np.vdot(centred, centred).real
     require(np.isfinite(spread) and spread > 1, "the landmarks are not finite, or lie on one point")
     turn = np.vdot(centred, wanted) / spread
@@ -49,7 +53,8 @@ def head_angles(landmarks: ArrayLike) -> tuple[float, float]:
 
     Eyes and mouth lie nearly in one plane. The nose stands out of it, so it shifts with the tangent of each angle.
     """
-    points, plane = np.asarray(landmarks, np.float64), [0, 1, 3, 4]
+    points = np.asarray(landmarks, np.float64)
+    plane = [0, 1, 3, 4]
     points = np.c_[points - points.mean(0), np.ones(5)]
     right, down = points[2] @ np.linalg.lstsq(points[plane], _TEMPLATE[plane])[0] - _LEVEL_NOSE
     return math.degrees(math.atan2(right, _NOSE_DEPTH)), math.degrees(math.atan2(-down, _NOSE_DEPTH))

@@ -61,7 +61,8 @@ class CrowdingNet:
 
     @cached_property
     def arrays(self) -> tuple[NDArray[np.float32], ...]:
-        hidden_bias, output_bias = _unpacked(self.hidden_bias, "<f4"), _unpacked(self.output_bias, "<f4")
+        hidden_bias = _unpacked(self.hidden_bias, "<f4")
+        output_bias = _unpacked(self.output_bias, "<f4")
         hidden_weight = _unpacked(self.hidden_weight, "i1").reshape(-1, len(hidden_bias))
         output_weight = _unpacked(self.output_weight, "<f4").reshape(len(hidden_bias), 1 + len(COVERS))
         return hidden_weight, hidden_bias, output_weight, output_bias

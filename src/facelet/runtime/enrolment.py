@@ -43,11 +43,16 @@ def angle_of(view: View) -> str:
     yaw, pitch = np.divide(head_angles(view.face.landmarks), _TURNED)
     if max(abs(yaw), abs(pitch)) < 1:
         return "front"
-    return ("left" if yaw > 0 else "right") if abs(yaw) >= abs(pitch) else "up" if pitch > 0 else "down"
+    if abs(yaw) >= abs(pitch):
+        return "left" if yaw > 0 else "right"
+    return "up" if pitch > 0 else "down"
 
 
 def _agreeing(recognizer: Recognizer, vectors: Floats, earlier: int) -> np.ndarray:
-    """Which views show the person: those that match the earlier ones, or else the views that most others match."""
+    """vectors: (N, D), of which the first `earlier` are enrolled already. Gives (N,): which show the person.
+
+    Those are the ones that match the earlier views, or else the views that most others match.
+    """
     if earlier:
         core = np.arange(len(vectors)) < earlier
     else:
@@ -64,7 +69,8 @@ def _resembled(recognizer: Recognizer, gallery: Gallery, person: Person) -> str 
     owners, views = gallery.index()
     if person.name in owners:
         others = [owner != person.name for owner in owners]
-        owners, views = list(itertools.compress(owners, others)), views[others]
+        owners = list(itertools.compress(owners, others))
+        views = views[others]
     if not owners:
         return None
     lineup = Lineup(recognizer.matcher, views, owners)
@@ -129,7 +135,8 @@ def enrol(
     new = np.array([view.vector for view in views.values()])
     with gallery.writing():
         earlier = (None if replace else gallery.get(name)) or Person(name, new[:0], ())
-        vectors, known = np.r_[earlier.vectors, new], len(earlier.angles)
+        vectors = np.r_[earlier.vectors, new]
+        known = len(earlier.angles)
         agreeing = _agreeing(recognizer, vectors, known)
         require(
             agreeing[known:].any(),

@@ -15,7 +15,8 @@ USUAL_CAPACITY = 7
 USUAL_CONFIRMATIONS = 5
 
 _FLAG = struct.pack("<i", 12138)
-_HEADER, _NAME = 4096, 16
+_HEADER = 4096
+_NAME = 16
 
 
 def to_flash(
@@ -41,7 +42,8 @@ def to_flash(
     else:
         advice = "give --capacity, and the same size to the firmware's face_id_init"
         require(len(people) <= capacity, f"{len(people)} people do not fit a list of {capacity}: {advice}")
-        head, tail = 0, len(people) % capacity
+        head = 0
+        tail = len(people) % capacity
         header = bytes([head, tail, len(people), capacity, confirmations]) + bytes(7)
     values = np.pad(vectors, ((0, 0), (0, VALUES - vectors.shape[1]))).astype("<f4")
     return (_FLAG + header).ljust(_HEADER, b"\xff") + values.tobytes()

@@ -144,7 +144,8 @@ class Gallery:
 
     def put(self, person: Person) -> None:
         """Add a person, or replace all their views."""
-        name, vectors = clean_name(person.name), person.vectors
+        name = clean_name(person.name)
+        vectors = person.vectors
         fits = vectors.shape == (len(person.angles), self.dimensions) and len(vectors) > 0
         require(
             fits and np.allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-3),
@@ -173,7 +174,8 @@ class Gallery:
             _, owners, vectors = self._index
             if not self._changes.keys().isdisjoint(owners):
                 kept = [owner not in self._changes for owner in owners]
-                owners, vectors = list(itertools.compress(owners, kept)), vectors[kept]
+                owners = list(itertools.compress(owners, kept))
+                vectors = vectors[kept]
             owners = owners + [name for name, rows in self._changes.items() for _ in rows]
             self._index = version, owners, np.concatenate([vectors, *self._changes.values()])
         self._changes = {}

@@ -70,8 +70,9 @@ class Outputs:
                     os.fsync(file.fileno())
             with uninterrupted():
                 staged.close()
-                for name in self.ours - set(contents) if whole else ():
-                    (self.folder / name).unlink(missing_ok=True)
+                if whole:
+                    for name in self.ours - set(contents):
+                        (self.folder / name).unlink(missing_ok=True)
         self.ours |= set(contents)
 
     def adopt(self, source: Path, names: Collection[str]) -> None:

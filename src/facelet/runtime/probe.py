@@ -81,7 +81,8 @@ def _resident_bytes() -> int | None:
 def serve(request: bytes) -> bytes:
     """An .npz of a model and crops in, an .npz of its outputs and measurements out."""
     with np.load(io.BytesIO(request)) as given, tempfile.TemporaryDirectory() as scratch:
-        options, crops = json.loads(given["options"].tobytes()), given["crops"]
+        options = json.loads(given["options"].tobytes())
+        crops = given["crops"]
         check_format(options["format"], FORMAT, "the host's request")
         path = Path(scratch, "model.tflite" if options["suffix"] == ".tflite" else "model.onnx")
         path.write_bytes(given["model"].tobytes())

@@ -93,7 +93,8 @@ class Recognizer:
     def _too_crowded(self, vector: Floats, face: Face | None) -> str | None:
         if self.cosine is not None or not (self.embedder.metadata and self.embedder.metadata.crowding):
             return None
-        margin, most = self.matcher.traits(vector)[0], self.matcher.most_margin
+        margin = self.matcher.traits(vector)[0]
+        most = self.matcher.most_margin
         if face and self.detector.doubts(face) and margin > most / 2:  # neither network has met its like
             return "not a face"
         return TOO_CROWDED if margin > most else None

@@ -28,7 +28,9 @@ MAX_TRACKS = 64
 
 _DETECTED_SIDE = 16  # the smallest face that the detector finds reliably
 _TRIES = 10  # a stranger in a video is matched again and again, so the false-accept rate is shared among the tries
-_CROSSING, _SAME_FACE = 0.15, 0.7  # overlaps
+# Overlaps.
+_CROSSING = 0.15
+_SAME_FACE = 0.7
 
 
 @dataclass(frozen=True)
@@ -65,11 +67,16 @@ class Track:
 
 class Watcher:
     def __init__(self, recognizer: Recognizer, gallery: Gallery, pace: Pace | None = None) -> None:
-        self.recognizer, self.gallery, self.pace = recognizer, gallery, pace or Pace()
+        self.recognizer = recognizer
+        self.gallery = gallery
+        self.pace = pace or Pace()
         self.tracks: list[Track] = []
         self.seconds: defaultdict[str, float] = defaultdict(float)
         """Spent in each stage."""
-        self._numbers, self._searched, self._now, self._dark = itertools.count(1), -math.inf, 0.0, False
+        self._numbers = itertools.count(1)
+        self._searched = -math.inf
+        self._now = 0.0
+        self._dark = False
 
     @property
     def visible(self) -> list[Track]:
@@ -83,7 +90,8 @@ class Watcher:
 
     def step(self, frame: Pixels, now: float) -> list[Event]:
         """Take the frame at time `now`, and say what changed."""
-        self._now, events = now, []
+        self._now = now
+        events = []
         with self.stage("follow"):
             self._follow(frame)
         if now - self._searched >= self.pace.search - 1e-6:
@@ -109,10 +117,12 @@ class Watcher:
     def _move(self, track: Track, face: Face) -> None:
         if self._now - track.seen > self.pace.search:  # it may be someone else who came back
             track.due = self._now
-        track.face, track.seen = face, self._now
+        track.face = face
+        track.seen = self._now
 
     def _search(self, frame: Pixels) -> list[Event]:
-        self._searched, detector = self._now, self.recognizer.detector
+        self._searched = self._now
+        detector = self.recognizer.detector
         scale = min(1, _DETECTED_SIDE / self.pace.smallest)
         for rough in sorted(detector.scan_at(frame, scale), key=lambda face: -face.side):
             if self._is_taken(rough, _SAME_FACE):
@@ -131,7 +141,8 @@ class Watcher:
                 nearest.due = self._now
             elif len(self.tracks) < MAX_TRACKS:
                 self.tracks.append(Track(next(self._numbers), face, self._now, -math.inf))
-        was_dark, self._dark = self._dark, not self.visible and self.recognizer.quality.why_no_face(frame) == "too dark"
+        was_dark = self._dark
+        self._dark = not self.visible and self.recognizer.quality.why_no_face(frame) == "too dark"
         return [{"event": "too dark", "time": round(self._now, 3)}] if self._dark and not was_dark else []
 
     def _drop_crossed_names(self) -> list[Event]:
@@ -140,7 +151,9 @@ class Watcher:
         for track in self.tracks:
             touching = any(overlap(track.face, other.face) > _CROSSING for other in self.tracks if other is not track)
             if touching != track.crossing:
-                track.crossing, track.vector, track.due = touching, None, self._now
+                track.crossing = touching
+                track.vector = None
+                track.due = self._now
             if touching and track.answer and track.answer.name:
                 events += self._announce(track, Answer(None, 0.0, "faces cross"))
         return events
@@ -172,7 +185,8 @@ class Watcher:
         return events
 
     def _announce(self, track: Track, answer: Answer) -> list[Event]:
-        before, track.answer = track.answer, answer
+        before = track.answer
+        track.answer = answer
         if before and (before.name, before.status) == (answer.name, answer.status):
             return []
         return [self._event("change" if before else "enter", track)]

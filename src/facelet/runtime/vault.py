@@ -30,7 +30,8 @@ class LockedVault(Vault):
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
         keys = hashlib.scrypt(key.encode(), salt=salt, n=2**15, r=8, p=1, maxmem=2**26)
-        self._cipher, self._naming = AESGCM(keys[:32]), keys[32:]
+        self._cipher = AESGCM(keys[:32])
+        self._naming = keys[32:]
 
     def slot(self, name: str) -> bytes:
         return hmac.digest(self._naming, name.encode(), "sha256")

@@ -31,10 +31,8 @@ class Video:
     def __init__(self, source: Path | int) -> None:
         os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # failures are told in our own words
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-        self.is_live, self.name = (
-            isinstance(source, int),
-            f"camera {source}" if isinstance(source, int) else str(source),
-        )
+        self.is_live = isinstance(source, int)
+        self.name = f"camera {source}" if isinstance(source, int) else str(source)
         require(isinstance(source, int) or source.is_file(), f"{source} does not exist")
         # An absolute path cannot be taken for a network address.
         self._capture = cv2.VideoCapture(source if isinstance(source, int) else str(source.absolute()))
@@ -43,13 +41,15 @@ class Video:
         self.rate = rate if 0 < rate <= 1000 else 30.0
 
     def __iter__(self) -> Iterator[tuple[Pixels, float]]:
-        start, now = time.monotonic(), -1 / self.rate
+        start = time.monotonic()
+        now = -1 / self.rate
         promised = self._capture.get(cv2.CAP_PROP_FRAME_COUNT)
         try:
             for number in itertools.count():
                 read, frame = self._capture.read()
-                require(read or (number and not self.is_live), f"{self.name} gives no {'more ' * bool(number)}frames")
                 if not read:
+                    require(number, f"{self.name} gives no frames")
+                    require(not self.is_live, f"{self.name} gives no more frames")
                     break
                 # Phones and screen recorders vary their frame rate. A stream with no times gives zeros.
                 stamp = time.monotonic() - start if self.is_live else self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
@@ -67,7 +67,8 @@ class Video:
 
 def annotated(frame: Pixels, tracks: list[Track]) -> Pixels:
     picture = Image.fromarray(frame)
-    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(max(12, len(frame) // 30))
+    draw = ImageDraw.Draw(picture)
+    font = ImageFont.load_default(max(12, len(frame) // 30))
     for track in tracks:
         left, top, width, height = track.face.box
         name = track.answer and (track.answer.name or track.answer.problem or "unknown")
@@ -95,7 +96,9 @@ def recording(path: Path, rate: float) -> Iterator[Callable[[Pixels], None]]:
     suffix = path.suffix.lower()
     require(suffix in _CODECS, f"{path} must end in {' or '.join(_CODECS)}")
     Outputs.marked(path).check([path.name])
-    writer, codec, frames = cv2.VideoWriter(), cv2.VideoWriter.fourcc(*_CODECS[suffix]), 0
+    writer = cv2.VideoWriter()
+    codec = cv2.VideoWriter.fourcc(*_CODECS[suffix])
+    frames = 0
     failed = f"{path} cannot be written: is the disk full? What was there before is kept"
     with atomic(path) as partial:
 

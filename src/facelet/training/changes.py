@@ -31,7 +31,8 @@ def changes(before: dict[str, Verified], after: dict[str, Verified]) -> list[Cha
     found = []
     for name, start in before.items():
         far = start.rates[-1].far if start.rates else _FEW_PEOPLE_FAR
-        old, new = start.scores, after[name].scores
+        old = start.scores
+        new = after[name].scores
         if (old_point := old.threshold(far)) and (new_point := new.threshold(far)):
             low, high = interval(100 * (new.resampled(far)[1] - old.resampled(far)[1]))
             found.append(Change(name, old.people, far, 100 * old_point.tar, 100 * new_point.tar, low, high))

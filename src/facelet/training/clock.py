@@ -43,7 +43,8 @@ class Clock:
         self.step += 1
         self.images += images
         spent = self.spent
-        last, self._last_tick = self._last_tick or spent, spent
+        last = self._last_tick or spent
+        self._last_tick = spent
         if spent >= self.max_seconds:
             self.progress = 1.0
         else:
@@ -54,5 +55,7 @@ class Clock:
         return {"step": self.step, "images": self.images, "progress": self.progress, "spent": self.spent}
 
     def restore(self, snapshot: dict[str, float]) -> None:
-        self.step, self.images, self.progress = int(snapshot["step"]), int(snapshot["images"]), snapshot["progress"]
+        self.step = int(snapshot["step"])
+        self.images = int(snapshot["images"])
+        self.progress = snapshot["progress"]
         self._origin -= snapshot["spent"]

@@ -41,14 +41,16 @@ def _outputs(folder: Path) -> Outputs:
 
 class RunFolder:
     def __init__(self, config: TrainConfig, companions: Sequence[TrainConfig] = ()) -> None:
-        self.config, self.path = config, config.folder
+        self.config = config
+        self.path = config.folder
         self.history: list[dict[str, Any]] = []
         """The rows of metrics.csv."""
         self.best: dict[str, float] = {}
         self._inputs: list[dict[str, str]] = []
         self._found = read_checkpoint(self.path / CHECKPOINT) if (self.path / CHECKPOINT).exists() else None
         if self._found:
-            then, now = self._found["recipe"], config.recipe()
+            then = self._found["recipe"]
+            now = config.recipe()
             then = TrainConfig().recipe() | then  # a key that did not exist yet had its default's effect
             changes = ", ".join(f"{key} was {then[key]}" for key in now if then[key] != now[key])
             require(
@@ -75,7 +77,9 @@ class RunFolder:
         for student, model in zip(students, self._found["models"], strict=True):
             student.restore(model)
         clock.restore(self._found["clock"])
-        self.history, self.best, self._found = self._found["history"], self._found["best"], None
+        self.history = self._found["history"]
+        self.best = self._found["best"]
+        self._found = None
         return True
 
     def of(self, student: Student) -> Path:

@@ -16,8 +16,10 @@ class Graphed:
     """
 
     def __init__(self, step: Callable[[Batch], None]) -> None:
-        self._step, self._calls = step, 0
-        self._stream, self._graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        self._step = step
+        self._calls = 0
+        self._stream = torch.cuda.Stream()
+        self._graph = torch.cuda.CUDAGraph()
         self._inputs: Batch = {}
 
     def __call__(self, batch: Batch) -> None:

@@ -64,7 +64,8 @@ def cores_per_rank() -> int:
 
 def on_every_rank(options: TrainerConfig, work: Callable[..., None], *arguments: Any) -> None:
     """Lightning's own launcher would run the whole command again, and with it every job of a sweep."""
-    wanted, found = (_launched() or (options.devices,))[0], torch.cuda.device_count()
+    wanted = (_launched() or (options.devices,))[0]
+    found = torch.cuda.device_count()
     advice = ": every task must see all of them, so give srun --gpus-per-node" if _under_srun() else ""
     require(
         not choose_hardware(options).gpu or wanted <= found,

@@ -54,7 +54,7 @@ class OptimConfig:
 
 
 def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
-    """Bring every singular value near one, with five Newton-Schulz steps on a batch of wide matrices."""
+    """matrices: (N, rows, columns), wide. Five Newton-Schulz steps bring every singular value near one."""
     x = (matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(dtype)
     for _ in range(5):
         gram = x @ x.mT
@@ -83,7 +83,8 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            parameters, beta = group["params"], group["momentum"]
+            parameters = group["params"]
+            beta = group["momentum"]
             gradient = torch.stack([parameter.grad for parameter in parameters]).flatten(2).nan_to_num_(0, 0, 0)
             state = self.state[parameters[0]]
             if not state:

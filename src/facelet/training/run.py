@@ -42,7 +42,8 @@ from facelet.training.survey import check_labels, describe_data, describe_run, f
 from facelet.training.teacher import Teacher
 
 # A run on a GPU repays compilation from about this many images and minutes. On a CPU it only slows the step.
-_COMPILE_IMAGES, _COMPILE_MINUTES = 5_000_000, 4
+_COMPILE_IMAGES = 5_000_000
+_COMPILE_MINUTES = 4
 _CPU_VIEWS = 4
 _FEWEST_NEW_FACES = 16  # in a step. With fewer, a face finds no partner at its own angle to blend with
 
@@ -89,7 +90,8 @@ def _run(
     if trainer.is_global_zero:
         print(hardware.describe(device, trainer.world_size), file=sys.stderr, flush=True)
     data = listing.load()
-    faces, held_out = data.faces, HeldOutSets(data)
+    faces = data.faces
+    held_out = HeldOutSets(data)
     leaks = find_leaks(data, tell=trainer.is_global_zero)
     if epochs := _epochs(config):
         clock.max_images = math.ceil(epochs * len(faces) / config.batch) * config.batch

@@ -140,7 +140,8 @@ class Student(nn.Module):
             self.projection = Projection(teacher, self.architecture.embedding, space).to(self.rate.device)
 
     def schedule(self, step: int, progress: float) -> None:
-        optim, warmup = self.config.optim, self.config.head.warmup
+        optim = self.config.optim
+        warmup = self.config.head.warmup
         self.rate.fill_(optim.rate(progress) * (optim.fine_tune if self.config.init else 1))
         self.ramp.fill_(min(1, progress / warmup) if warmup else 1)
         self.ema_rate.fill_(1 / (1 + optim.average * step))

@@ -46,7 +46,8 @@ def find_leaks(data: Data, *, tell: bool) -> dict[str, Any]:
 
 def describe_data(data: Data) -> str:
     faces = data.faces
-    labelled, kind = int(faces.labelled.sum()), "synthetic images" if faces.synthetic else "images"
+    labelled = int(faces.labelled.sum())
+    kind = "synthetic images" if faces.synthetic else "images"
     parts = [f"{labelled:,} {kind} of {len(faces.people):,} people"] if labelled else []
     if labelled < len(faces):
         parts.append(f"{len(faces) - labelled:,} unlabelled {kind}")

@@ -18,7 +18,8 @@ from facelet.training.compose import explained, quoted
 def run_with_hydra(job: Callable[[DictConfig], None], arguments: list[str]) -> None:
     """`arguments` are those of a Hydra command line, which is the only way in that its launchers have."""
     os.environ["HYDRA_FULL_ERROR"] = "1"  # errors then come here, to be told in one line
-    before, sys.argv = sys.argv, [sys.argv[0], *map(quoted, arguments)]
+    before = sys.argv
+    sys.argv = [sys.argv[0], *map(quoted, arguments)]
     try:
         hydra.main(str(bundled("configs")), "train", version_base="1.3")(job)()
     except HydraException as error:

@@ -69,7 +69,8 @@ def _area_weights(before: int, after: int, device: torch.device) -> Tensor:
 
 def at_size(pixels: Tensor, size: Size) -> Tensor:
     """pixels: (N, 3, S, S), 0 to 255. Gives them channels-last, as the runtime's `fit` would."""
-    shape, side = InputShape.of(size), pixels.shape[-1]
+    shape = InputShape.of(size)
+    side = pixels.shape[-1]
     if side < shape.side:
         pixels = F.interpolate(pixels, shape.side, mode="bilinear")
     elif side % shape.side:
@@ -171,7 +172,7 @@ class Projection(nn.Module):
     matrix: Tensor
 
     def __init__(self, teacher: Tensor, embedding: int, student: Tensor | None = None) -> None:
-        """`teacher` is a sample of its embeddings. A trained `student`'s, of the same crops, set the rotation."""
+        """teacher: (N, T), a sample of its embeddings. student: (N, D), of the same crops, sets the rotation."""
         super().__init__()
         mean = teacher.mean(0)
         centred = (teacher - mean).double()

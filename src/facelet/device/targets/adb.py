@@ -102,7 +102,8 @@ class Adb(TimedTarget):
         engine = embedder.engine
         assert isinstance(engine, TfliteEngine)
         with tempfile.TemporaryDirectory() as scratch:
-            given, got = Path(scratch, f"{number}.in"), Path(scratch, f"{number}.out")
+            given = Path(scratch, f"{number}.in")
+            got = Path(scratch, f"{number}.out")
             given.write_bytes(embedder.input_tensor(crop[None]).tobytes())
             self._adb("push", str(given), f"{folder}/{given.name}")
             self._benchmark(

@@ -44,7 +44,8 @@ def ask(
     reply, _ = call(command, what=what, timeout=timeout, stdin=request.getvalue(), hint=hint)
     try:
         with np.load(io.BytesIO(reply[reply.find(b"PK\x03\x04") :])) as found:  # a login script may print first
-            told, outputs = json.loads(found["report"].tobytes()), found["outputs"]
+            told = json.loads(found["report"].tobytes())
+            outputs = found["outputs"]
         kind = "loopback" if told.pop("boot") == probe.boot() else "measured"
         told["delegation"] = Delegation(**told["delegation"])
         told["latency"] = Timing(**told["latency"]) if "latency" in told else None

@@ -39,7 +39,8 @@ class TfliteMicro(Target):
         return reference, 0.999
 
     def run(self, embedder: Embedder, crops: Pixels) -> Outcome:
-        engine, content = embedder.engine, embedder.path.read_bytes()
+        engine = embedder.engine
+        content = embedder.path.read_bytes()
         assert isinstance(engine, TfliteEngine)
         request = io.BytesIO()
         np.save(request, [embedder.input_tensor(crop[None]) for crop in crops])
@@ -51,7 +52,8 @@ class TfliteMicro(Target):
         used = re.search(r"Arena allocation total (\d+) bytes", log)
         if used is None:
             raise FaceletError("TFLite Micro did not report its arena")
-        needs, ops = footprint(content), operators(content)
+        needs = footprint(content)
+        ops = operators(content)
         slow = [op for op in ops if op not in _FAST]
         memory = {
             # The plan, which the C header has too, holds for facelet's own files. Another's kernels may need more.

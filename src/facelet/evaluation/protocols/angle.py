@@ -58,7 +58,8 @@ class Angle(Protocol[AngleFigures]):
     Figures = AngleFigures
 
     def score(self, trial: Trial) -> AngleFigures:
-        faces, rows = trial.suite.faces, trial.genuine_pairs()
+        faces = trial.suite.faces
+        rows = trial.genuine_pairs()
         scores = trial.pair_scores(trial.embeddings.of(faces, rows[:, 0]), trial.embeddings.of(faces, rows[:, 1]))
         accepted = scores >= trial.threshold
         turned = np.abs(angles(faces))[rows].max(1)

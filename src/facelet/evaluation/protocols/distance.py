@@ -178,7 +178,8 @@ class Distance(Protocol[DistanceFigures]):
     def tables(cls, entries: Sequence[Entry[DistanceFigures]]) -> list[Table]:
         rows = []
         for entry in entries:
-            found, pose = entry.figures, entry.others.get("pose")
+            found = entry.figures
+            pose = entry.others.get("pose")
             beyond = "over " if found.least_pixels == found.pixels[0] else ""
             for title, reach in found.cameras.items():
                 furthest = "never" if reach.furthest_metres is None else f"{beyond}{reach.furthest_metres:.1f}"

@@ -74,7 +74,8 @@ class Identification(Protocol[IdentificationFigures]):
         counts = np.bincount(suite.faces.labels)
         sizes = [size for size in SIZES if size <= min((counts > 1).sum(), len(counts) - 1)]
         require(sizes, f"{suite.name} needs three people, and two photos of two of them")
-        vectors, random = trial.embeddings.of(suite.faces), np.random.default_rng(0)
+        vectors = trial.embeddings.of(suite.faces)
+        random = np.random.default_rng(0)
         return IdentificationFigures({str(size): _of_one_size(trial, vectors, size, random) for size in sizes})
 
     @classmethod

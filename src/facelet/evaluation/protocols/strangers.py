@@ -69,7 +69,9 @@ def _galleries(labels: Labels, judged: Flags) -> Iterator[tuple[Indices, Indices
 def _named(embeddings: Floats, labels: Labels, sound: Flags, matcher: Matcher) -> Named:
     """`sound` says which crops are good enough to judge."""
     judged = sound & matcher.can_judge(embeddings)
-    named, named_rightly, size = [], [], 0
+    named = []
+    named_rightly = []
+    size = 0
     for enrolled, known, strangers in _galleries(labels, judged):
         size = len(enrolled)
         lineup = Lineup(matcher, embeddings[enrolled], labels[enrolled].tolist())
@@ -97,7 +99,8 @@ def by_model(
             row = rows.setdefault((entry.suite, group), {"Faces": suite_title(entry.suite), "Group": group})
             if isinstance(found, GroupNamed):
                 row["People"] = f"{found.people:,}"
-            value, plain = getattr(found, rate), getattr(found.cosine_alone, rate, None)
+            value = getattr(found, rate)
+            plain = getattr(found.cosine_alone, rate, None)
             cell = "none judged" if value is None else number(value, digits)
             if value is not None and plain is not None:
                 cell += f" ({number(plain, digits)})"

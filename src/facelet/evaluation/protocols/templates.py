@@ -36,7 +36,8 @@ class Templates(Verification):
         templates = unit(photos.mean(3))
         by_pose = {}
         for (a, first), (b, second) in itertools.product(enumerate(POSES), repeat=2):
-            enrolled, probes = templates[:, a, 0], templates[:, b, 1]
+            enrolled = templates[:, a, 0]
+            probes = templates[:, b, 1]
             cosine = round(float((enrolled * probes).sum(1).mean()), 3)
             tar = percent(trial.pair_scores(enrolled, probes) >= trial.threshold)
             by_pose[f"{first} to {second}"] = PosePair(cosine, tar)

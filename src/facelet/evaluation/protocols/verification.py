@@ -202,7 +202,8 @@ class Verification(Protocol[Verified]):
     def tables(cls, entries: Sequence[Entry[Verified]]) -> list[Table]:
         rows = []
         for entry in entries:
-            found, row = entry.figures, entry.row()
+            found = entry.figures
+            row = entry.row()
             row.pop("FAR", None)
             has_accuracy = found.accuracy is not None
             row["Accuracy"] = _span(found.accuracy or 0, found.accuracy_interval or []) if has_accuracy else ""

@@ -71,9 +71,9 @@ static void add_bilinear(const facelet_frame *frame, float x, float y, float sum
   float corners[4][3];
   for (int i = 0; i < 4; i++) read_pixel(frame, left + i % 2, top + i / 2, corners[i]);
   for (int c = 0; c < 3; c++) {
-    const float upper = fmaf(across, corners[1][c] - corners[0][c], corners[0][c]);
-    const float lower = fmaf(across, corners[3][c] - corners[2][c], corners[2][c]);
-    sums[c] += rintf(fmaf(down, lower - upper, upper));
+    const float before = fmaf(down, corners[2][c] - corners[0][c], corners[0][c]);
+    const float after = fmaf(down, corners[3][c] - corners[1][c], corners[1][c]);
+    sums[c] += rintf(fmaf(across, after - before, before));
   }
 }
 

@@ -19,7 +19,8 @@ def affine(builder: Builder, x: View, scale: Any, shift: Any = 0, activation: st
     """`scale` and `shift` are numbers, or tensors that broadcast against x."""
     x = builder.whole(x)
     supported_if(x.index.shape == builder.result.shape, "that broadcasts a map")
-    scale, shift = builder.per_channel(x, scale), builder.per_channel(x, shift)
+    scale = builder.per_channel(x, scale)
+    shift = builder.per_channel(x, shift)
     op = Conv.scaling(builder.new_name(), x.name, builder.shape(x.name), scale, shift, activation=activation)
     return View(builder.add(op), x.index)
 

@@ -51,7 +51,8 @@ def concatenate(builder: Builder, parts: Sequence[View], axis: int = 0) -> View:
     supported_if(axis % builder.result.ndim == 1, "along another axis than the channels")
     names = [_with_free_params(builder, builder.planar(part)) for part in parts]
     while len(names) > 1:
-        joined, names = names[:_MOST_INPUTS], names[_MOST_INPUTS:]
+        joined = names[:_MOST_INPUTS]
+        names = names[_MOST_INPUTS:]
         widths = [builder.shape(name)[0] for name in joined]
         shape = (sum(widths), *builder.shape(joined[0])[1:])
         names.insert(0, builder.add(Concat(name=builder.new_name(), inputs=joined, shape=shape, widths=widths)))

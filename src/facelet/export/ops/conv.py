@@ -103,9 +103,11 @@ class Conv(Op):
                 weight = torch.einsum("oihw,ij->ojhw", weight, mix.inverse())
         if (mix := bases.mix_of(self.name)) is not None:
             if mix.ndim == 1:
-                weight, bias = weight * mix.reshape(-1, 1, 1, 1), bias * mix
+                weight = weight * mix.reshape(-1, 1, 1, 1)
+                bias = bias * mix
             else:
-                weight, bias = torch.einsum("po,oihw->pihw", mix, weight), mix @ bias
+                weight = torch.einsum("po,oihw->pihw", mix, weight)
+                bias = mix @ bias
         return replace(self, weight=weight.float().contiguous(), bias=bias.float())
 
     def least_scales(self, scales: dict[str, float]) -> dict[str, float]:
@@ -136,10 +138,16 @@ class Conv(Op):
         source, options = writer.window(self, inputs[0], self.reach, self.stride, self.pads)
         options |= {"dilationHFactor": self.dilation[0], "dilationWFactor": self.dilation[1]}
         if self.groups > 1 and self.weight.shape[1] == 1:
-            kind, options_type, order, axis = "DEPTHWISE_CONV_2D", "DepthwiseConv2D", (1, 2, 3, 0), 3
+            kind = "DEPTHWISE_CONV_2D"
+            options_type = "DepthwiseConv2D"
+            order = (1, 2, 3, 0)
+            axis = 3
             options["depthMultiplier"] = self.shape[0] // self.groups
         else:
-            kind, options_type, order, axis = "CONV_2D", "Conv2D", (0, 2, 3, 1), 0
+            kind = "CONV_2D"
+            options_type = "Conv2D"
+            order = (0, 2, 3, 1)
+            axis = 0
         if writer.model is None:
             parameters = [writer.constant(self.weight.permute(order)), writer.constant(self.bias)]
         else:

@@ -27,7 +27,8 @@ def face_embedder(
             stem.weight = nn.Parameter(stem.weight.detach().sum(1, keepdim=True))
             stem.in_channels = 1
     if shape.channels == 1:
-        mean, std = [sum(mean) / len(mean)], [sum(std) / len(std)]
+        mean = [sum(mean) / len(mean)]
+        std = [sum(std) / len(std)]
     try:
         with torch.no_grad():
             example = features.eval()(torch.zeros(1, shape.channels, shape.height, shape.width))

@@ -17,7 +17,8 @@ class AdaFace(Classifier):
         self.register_buffer("lengths", torch.zeros(2))
 
     def forward(self, embeddings: Tensor, labels: Tensor, ramp: Tensor) -> Loss:
-        length, labelled = embeddings.detach().float().norm(dim=1), labels >= 0
+        length = embeddings.detach().float().norm(dim=1)
+        labelled = labels >= 0
         mean = masked_mean(length, labelled)
         deviation = masked_mean((length - mean) ** 2, labelled).sqrt()
         updated = self.lengths.lerp(torch.stack([mean, deviation]), torch.where(self.lengths[0] > 0, 0.01, 1.0))

@@ -64,6 +64,7 @@ class Classifier(Head):
         self.centres = nn.Parameter(torch.randn(classes, embedding) * 0.01)
 
     def scores(self, embeddings: Tensor, centres: Tensor) -> Tensor:
+        """embeddings: (N, D). centres: (classes, D). Gives (N, classes)."""
         return l2_normalize(embeddings) @ F.normalize(centres).T
 
     def logits(self, scores: Tensor, labels: Tensor, embeddings: Tensor, ramp: Tensor) -> Tensor:
@@ -71,7 +72,7 @@ class Classifier(Head):
         return self.config.scale * scores.scatter(1, labels[:, None], own[:, None])
 
     def penalised(self, cosine: Tensor, margin: Tensor, embeddings: Tensor) -> Tensor:
-        """The cosine to a picture's own centre, once the margin is taken off."""
+        """cosine: (N,), to each picture's own centre. Gives it with the margin taken off."""
         raise NotImplementedError
 
     def forward(self, embeddings: Tensor, labels: Tensor, ramp: Tensor) -> Loss:
@@ -82,7 +83,8 @@ class Classifier(Head):
         if count < len(centres):
             priority = torch.rand(len(centres), device=centres.device).index_fill_(0, labels, 2)
             chosen = priority.topk(count).indices.sort().values
-            centres, labels = centres[chosen], torch.searchsorted(chosen, labels)
+            centres = centres[chosen]
+            labels = torch.searchsorted(chosen, labels)
         scores = self.scores(embeddings, centres)
         losses = F.cross_entropy(self.logits(scores, labels, embeddings, ramp), labels, reduction="none")
         right = (scores.argmax(1) == labels).float()

@@ -20,11 +20,13 @@ class Triplet(Head):
         nearest_first = distance.masked_fill(~different, _FAR).sort(1).values
         if self.config.mining == "hard":
             positive = distance.masked_fill(~valid, -_FAR).amax(1, keepdim=True)
-            negative, valid = nearest_first[:, :1], valid.any(1, keepdim=True)
+            negative = nearest_first[:, :1]
+            valid = valid.any(1, keepdim=True)
         else:
             # For each pair, the nearest negative beyond the positive; failing that, the furthest one.
             beyond = torch.searchsorted(nearest_first.detach(), distance.detach(), right=True)
-            positive, negative = distance, nearest_first.gather(1, beyond.minimum(negatives - 1).clamp_min(0))
+            positive = distance
+            negative = nearest_first.gather(1, beyond.minimum(negatives - 1).clamp_min(0))
         losses = (positive - negative + self.config.margin).relu() * valid
         count = valid.sum().clamp_min(1)
         return Loss(losses.sum() / count, {"active": (losses > 0).sum() / count})

@@ -51,16 +51,19 @@ def overlap(a: Face, b: Face) -> float:
 
 
 def merged(boxes: Points, points: Points, scores: Points) -> list[Face]:
-    """A detector fires several times on each face. The mean of those guesses is steadier than the best one."""
+    """A detector fires several times on each face. The mean of those guesses is steadier than the best one.
+
+    boxes: (N, 4), as left, top, width and height. points: (N, P, 2). scores: (N,).
+    """
     faces, left = [], np.argsort(-scores)
     while len(left):
-        best, others = boxes[left[0]], boxes[left]
-        shared = (
-            (np.minimum(best[:2] + best[2:], others[:, :2] + others[:, 2:]) - np.maximum(best[:2], others[:, :2]))
-            .clip(0)
-            .prod(1)
-        )
-        same = shared >= 0.3 * (best[2:].prod() + others[:, 2:].prod(1) - shared)
+        best = boxes[left[0]]
+        others = boxes[left]
+        starts = np.maximum(best[:2], others[:, :2])
+        ends = np.minimum(best[:2] + best[2:], others[:, :2] + others[:, 2:])
+        intersection = (ends - starts).clip(0).prod(1)
+        union = best[2:].prod() + others[:, 2:].prod(1) - intersection
+        same = intersection >= 0.3 * union
         same[0] = True
         rows, left = left[same], left[~same]
         weights = scores[rows] / scores[rows].sum()

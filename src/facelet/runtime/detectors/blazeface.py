@@ -36,7 +36,9 @@ class BlazeFace(Detector):
         self._anchors = _anchors(48, 1) if full_range else np.r_[_anchors(16, 2), _anchors(8, 6)]
 
     def scan(self, image: Pixels) -> list[Face]:
-        side, longest, interpreter = self._engine.layout.shape.side, max(image.shape[:2]), self._engine.interpreter
+        side = self._engine.layout.shape.side
+        longest = max(image.shape[:2])
+        interpreter = self._engine.interpreter
         width, height = (max(1, round(length * side / longest)) for length in image.shape[1::-1])
         corner = np.array([side - width, side - height]) // 2
         square = np.zeros((1, side, side, 3), np.float32)
@@ -48,7 +50,8 @@ class BlazeFace(Detector):
 
         found = scores >= self._min_score
         offsets = values[found].reshape(-1, 8, 2).astype(np.float64)  # centre, size, eyes, nose, mouth and ears
-        points, sizes = offsets + side * self._anchors[found, None], offsets[:, 1]
+        points = offsets + side * self._anchors[found, None]
+        sizes = offsets[:, 1]
         faces = []
         for face in merged(np.c_[points[:, 0] - sizes / 2, sizes], points[:, 2:6], scores[found]):
             with contextlib.suppress(FaceletError):  # the points are not those of a face

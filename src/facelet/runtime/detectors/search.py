@@ -14,14 +14,19 @@ from facelet.runtime.detectors.base import Detector, Face, overlap
 from facelet.runtime.images import Pixels, resize
 
 # YuNet's landmarks are good on faces between these sizes, and measurably worse near 100 pixels.
-_SHARP_SIDE, _TOO_LARGE = 44, 80
+_SHARP_SIDE = 44
+_TOO_LARGE = 80
 _CLOSE_SIDE = 64
 _TIGHT = 128, 32  # longest side and border, for a face that fills its picture
-_LEVEL, _TILT = 10, 30  # degrees
-_SMALL_PHOTO, _MIDDLE = 400, 96
+# Degrees.
+_LEVEL = 10
+_TILT = 30
+_SMALL_PHOTO = 400
+_MIDDLE = 96
 _RIVAL = 0.75
 _SEEN_SIDE = 15  # the smallest face that a scan finds reliably
-_LONGEST, _TILE = 960, 1024
+_LONGEST = 960
+_TILE = 1024
 _CLEARLY_BETTER = 0.02  # in score
 
 
@@ -110,7 +115,8 @@ def _scan(detector: Detector, image: Pixels, longest: int, border: int = 0) -> t
 
 def _in_tiles(detector: Detector, image: Pixels, scale: float) -> list[Face]:
     """A scan whose memory does not grow with the image. Tiles overlap by more than the faces that it is for."""
-    side, step = round(_TILE / scale), round((_TILE - 2 * _SHARP_SIDE) / scale)
+    side = round(_TILE / scale)
+    step = round((_TILE - 2 * _SHARP_SIDE) / scale)
     tops, lefts = (range(0, max(1, length - side + step), step) for length in image.shape[:2])
     found = []
     for top, left in itertools.product(tops, lefts):
@@ -150,7 +156,8 @@ def search_faces(detector: Detector, image: Pixels, smallest: float | None = Non
         return any(face.side * scale < 1.5 * _SEEN_SIDE for face in faces) or (not faces and side == _LONGEST)
 
     while scale < 1 and may_miss_some():
-        side, scale = 2 * side, min(1, 2 * scale)
+        side = 2 * side
+        scale = min(1, 2 * scale)
         add(_in_tiles(detector, image, scale), scale)
     return sorted(faces, key=lambda face: -face.side), _SEEN_SIDE / scale
 
