@@ -37,9 +37,17 @@ for crop in crops[:, None].astype('f4'):
     crop = crop.transpose(0, 3, 1, 2) if path.endswith('onnx') else (crop - 128).astype('i1') if signed else crop
     rows.append(model(crop)[0][0].astype('f4'))
 """,
+    "cv2": """
+import cv2
+network = cv2.dnn.readNetFromONNX(path)
+for crop in crops[:, None].astype('f4'):
+    network.setInput(crop.transpose(0, 3, 1, 2).copy())
+    rows.append(network.forward()[0].copy())
+""",
 }
 RUNS = [("mediapipe", "mediapipe/tiny.tflite"), ("mediapipe", "tiny.float.tflite")]
 RUNS += [("tensorflow", f"tiny.{precision}.tflite") for precision in ("float", "int8")]
+RUNS += [("cv2", f"tiny.{precision}.onnx") for precision in ("float", "int8")]
 RUNS += [("openvino", f"tiny.{precision}.{kind}") for precision in ("float", "int8") for kind in ("onnx", "tflite")]
 
 

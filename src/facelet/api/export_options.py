@@ -44,6 +44,8 @@ class _Exporting:
     parent: str | None = None
     """The export or zoo folder of the model that this one was fine-tuned from, whose thresholds make up for few
     held-out people. By default it is sought in the run's init= and in the zoo."""
+    earlier: list[str] = dataclasses.field(default_factory=list)
+    """Exports or zoo models whose galleries this model should open besides its parent's."""
     crops: int | None = None
     """How many to calibrate on. By default 1,024, falling to 384 for a large network. More lose a little less."""
     finetune: int = 0
@@ -109,15 +111,23 @@ def run_data(options: ExportOptions, weights: Path | None, training: dict[str, A
     return faces, held_out
 
 
+def _earlier_files(options: ExportOptions) -> tuple[Embedder, ...]:
+    files = tuple(map(Embedder, options.earlier))
+    for name, file in zip(options.earlier, files, strict=True):
+        require(file.metadata and file.metadata.thresholds, f"earlier={name} is not an export with thresholds")
+    return files
+
+
 def evidence_of(
     options: ExportOptions, held_out: Faces | None, faces: Faces | None, parent: Embedder | None
 ) -> Evidence:
+    earlier = _earlier_files(options)
     if options.cohort is None:
-        return Evidence(held_out, faces, parent)
+        return Evidence(held_out, faces, parent, earlier=earlier)
     with speaking_of("cohort"):
         cohort, _ = load_data(dataclasses.replace(_data_config(options.cohort), dev=None, held_out=0))
     require(len(cohort) >= MIN_COHORT, f"cohort= needs at least {MIN_COHORT} faces, and has {len(cohort)}")
-    return Evidence(held_out, cohort, parent, MAX_COHORT)
+    return Evidence(held_out, cohort, parent, MAX_COHORT, earlier=earlier)
 
 
 @contextlib.contextmanager

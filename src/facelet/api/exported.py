@@ -53,9 +53,8 @@ class Export(Shown):
             kind = ".".join(name.split(".")[-2:])
             facts = (file["bytes"], file["host_ms"], file.get("mean_cosine"), tar, file.get("layers", {}))
             files[kind] = ExportedFile(folder / name, *facts)
-        return cls(
-            folder, report["name"], files, _speed_notes(files) + _threshold_notes(report) + _notes(folder, report)
-        )
+        notes = _speed_notes(files) + _threshold_notes(report) + _gallery_notes(report) + _notes(folder, report)
+        return cls(folder, report["name"], files, notes)
 
     def tables(self) -> list[Table]:
         rows = [
@@ -96,6 +95,16 @@ def _threshold_notes(report: dict[str, Any]) -> list[str]:
         notes.append(f"About {share:.0%} of them look like people who were trained on, which flatters the TAR above.")
     if not any(file.get("crowding") for file in files):
         notes.append(f"One threshold serves all faces. For crowding, give cohort=PATH with {MIN_COHORT} or more.")
+    return notes
+
+
+def _gallery_notes(report: dict[str, Any]) -> list[str]:
+    notes = []
+    for each in report["galleries"]["opened"]:
+        figures = f"TAR {each['tar']:.1f} at FAR {each['far']:.0e}, where it had {each['tar_before']:.1f}"
+        notes.append(f"Galleries made with {each['name']} open with these files: {figures}.")
+    for each in report["galleries"]["refused"]:
+        notes.append(f"Galleries made with {each['name']} do not open with these files, as {each['reason']}.")
     return notes
 
 

@@ -104,7 +104,7 @@ def _export_trained(trained: Trained, weights: Path | None, options: ExportOptio
     out = _out(options, trained.name, trained.fingerprint)
     stored = weights and weights.parent / CALIBRATION
     if stored and stored.exists() and options.data is None and not of_run(weights, "data"):
-        idle = {"dev cohort parent crops finetune": "on a stored calibration, without data="}
+        idle = {"dev cohort parent earlier crops finetune": "on a stored calibration, without data="}
         refuse_idle(changed_keys(options), idle)
         return Export.of(out, pipeline.export(trained, out, stored, budget, extras))
     try:

@@ -30,9 +30,9 @@ import os, shutil, sys, numpy, onnx2tf
 model, name = sys.argv[1:3]
 os.chdir(sys.argv[3])
 os.environ["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]  # it calls onnxsim
-model = shutil.copy(model, ".")  # which rewrites the file
+model = shutil.copyfile(model, "model.onnx")  # onnx2tf rewrites the file that it is given
 numpy.save("calibration_image_sample_data_20x128x128x3_float32.npy", numpy.random.rand(20, 128, 128, 3).astype("f4"))
-onnx2tf.convert(model, output_folder_path=".", batch_size=1, non_verbose=True,
+onnx2tf.convert(model, output_folder_path=".", overwrite_input_shape=[name + ":1,3,112,112"], non_verbose=True,
     output_integer_quantized_tflite=True, custom_input_op_name_np_data_path=[[name, "crops.npy", 0.0, 1.0]])
 """
 

@@ -114,7 +114,7 @@ class Augment(nn.Module):
         return x.index_copy_(0, rows, effect(x.index_select(0, rows)))
 
     def _field(self, x: Tensor, channels: int) -> Tensor:
-        """(N, channels, H, W): smooth noise of about unit size, mostly alike on the left and the right, as faces are."""
+        """(N, channels, H, W): smooth noise of about unit size, mostly alike left and right, as faces are."""
         knots = torch.randn(len(x), channels, 7, 7, device=x.device)
         mirror = knots.flip(3)
         if channels == 2:  # a displacement: its x part changes sign in a mirror

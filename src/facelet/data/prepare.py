@@ -136,8 +136,7 @@ class _Job:
             self.work.mkdir()
             (self.work / "crops.bin").touch()
             self.journal.touch()
-        # A last line with no end was cut.
-        lines = self.journal.read_bytes().split(b"\n")[:-1]
+        lines = self.journal.read_bytes().split(b"\n")[:-1]  # a last line with no end was cut
         end = 0
         kept = 0
         with (self.work / "crops.bin").open("rb") as crops:

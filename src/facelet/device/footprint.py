@@ -64,7 +64,7 @@ def _up(value: int, multiple: int) -> int:
 def _planned(buffers: list[_Buffer]) -> int:
     """TFLite Micro's greedy plan: the largest first, the later of equals first, each in the lowest free gap."""
     placed: list[tuple[int, _Buffer]] = []
-    for buffer in sorted(buffers[::-1], key=lambda each: -each.size):
+    for buffer in sorted(buffers, key=lambda each: each.size)[::-1]:
         offset = 0
         for start, other in sorted(placed):
             together = buffer.first <= other.last and other.first <= buffer.last

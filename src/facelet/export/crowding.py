@@ -33,9 +33,8 @@ _REFERENCES = 24_000
 _NEIGHBOURS = 1e-3  # as a share of the references
 _BYTES = 22_900  # for the network, which base64 makes 30.5 KB
 _MAX_HIDDEN = 112
-# Its weight, and a lead in log odds: a missed cover costs more than a false one.
-_COVER_LOSS = 0.25
-_COVER_ODDS = 2.0
+_COVER_LOSS = 0.25  # the weight of the loss for masks and sunglasses
+_COVER_ODDS = 2.0  # a lead in log odds: a missed cover costs more than a false one
 _BATCH = 512
 
 

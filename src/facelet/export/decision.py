@@ -41,6 +41,8 @@ class Evidence:
 
     usual_cohort: int = USUAL_COHORT
     """How many that is, when crowding has to be learned and `cohort` does not say."""
+    earlier: tuple[Embedder, ...] = ()
+    """Files besides `parent` whose galleries the model should open."""
 
     @property
     def people(self) -> int:

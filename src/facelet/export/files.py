@@ -14,10 +14,12 @@ from facelet.export.decision import Decision, Evidence, fit_decision
 from facelet.export.graph import Graph
 from facelet.export.quantized import QuantizedModel
 from facelet.export.stored import CALIBRATION
+from facelet.export.succession import Successor, measure_succession
 from facelet.runtime.embedder import Embedder
 from facelet.runtime.engines import ENGINES, Floats
 from facelet.runtime.errors import FaceletError
-from facelet.runtime.metadata import Metadata, self_test_input
+from facelet.runtime.matching import Matcher
+from facelet.runtime.metadata import Metadata, Predecessor, self_test_input
 from facelet.runtime.outputs import Outputs
 from facelet.runtime.probe import latencies, machine
 
@@ -84,13 +86,39 @@ def fit_findings(files: list[ModelFile], calibration: dict[str, Any], evidence: 
     """All that was learned from data, besides the integer weights. Each variant gets thresholds of its own."""
     variants = {file.variant: file for file in files}
     net = evidence.crowding_net(variants.get("int8.onnx", files[0]).embedder.embed)
+    decisions = {
+        name: fit_decision(evidence, net, each.embedder.embed, each.held_out) for name, each in variants.items()
+    }
+    successors = [
+        Successor(Matcher(decisions[name].thresholds, decisions[name].crowding), file.held_out)
+        for name, file in variants.items()
+        if file.held_out is not None
+    ]
     return {
         "calibration": calibration | evidence.description(),
         "crowding_net": net and asdict(net),
-        "files": {
-            variant: file.figures | fit_decision(evidence, net, file.embedder.embed, file.held_out).as_dict()
-            for variant, file in variants.items()
-        },
+        "files": {name: file.figures | decisions[name].as_dict() for name, file in variants.items()},
+        "galleries": _galleries(files[0].metadata, successors, evidence),
+    }
+
+
+def _galleries(own: Metadata, successors: list[Successor], evidence: Evidence) -> dict[str, Any]:
+    """The earlier weights whose galleries open, and why those of the others do not."""
+    opened: dict[str, Predecessor] = {}
+    refused: dict[str, dict[str, str | None]] = {}
+    for earlier in filter(None, (evidence.parent, *evidence.earlier)):
+        assert earlier.metadata
+        if earlier.space == own.weights:  # exported again: what was measured of these weights still holds
+            opened |= {each.weights: each for each in earlier.metadata.predecessors}
+            continue
+        predecessor, refusal = measure_succession(earlier, successors, evidence.held_out)
+        if predecessor:
+            opened[earlier.space] = predecessor
+        else:
+            refused[earlier.space] = {"name": earlier.metadata.name, "reason": refusal}
+    return {
+        "opened": [asdict(predecessor) for predecessor in opened.values()],
+        "refused": [entry for space, entry in refused.items() if space not in opened],
     }
 
 
@@ -103,13 +131,16 @@ def describe_export(metadata: Metadata, calibration: dict[str, Any]) -> dict[str
 def finish(files: list[ModelFile], findings: dict[str, Any], facts: dict[str, Any]) -> dict[str, bytes]:
     """The content of the export's folder by name: the files with their thresholds, the C source and the report."""
     report = describe_export(files[0].metadata, findings["calibration"]) | facts
+    report["galleries"] = findings.get("galleries", {"opened": [], "refused": []})
+    predecessors = tuple(Predecessor(**entry) for entry in report["galleries"]["opened"])
     report["files"] = {}
     contents = {}
     for file in files:
         found = findings["files"][file.variant]
         decision = Decision.from_dict(found, findings.get("crowding_net"))
         source = file.metadata.source | {"calibration": findings["calibration"]}
-        metadata = replace(file.metadata, source=source, thresholds=decision.thresholds, crowding=decision.crowding)
+        metadata = replace(file.metadata, source=source, predecessors=predecessors)
+        metadata = replace(metadata, thresholds=decision.thresholds, crowding=decision.crowding)
         contents[file.path.name] = _RELABEL[file.kind](file.path.read_bytes(), metadata.to_json())
         file.path.write_bytes(contents[file.path.name])
         report["files"][file.path.name] = found | file.figures

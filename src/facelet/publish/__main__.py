@@ -67,12 +67,14 @@ def keep(runs: list[Path]) -> None:
 
 @app.command()
 def add(
-    runs: list[Path], finetune: Annotated[int, typer.Option(help="Steps of quantization-aware fine-tuning.")] = 400
+    runs: list[Path],
+    finetune: Annotated[int, typer.Option(help="Steps of quantization-aware fine-tuning.")] = 400,
+    earlier: Annotated[list[Path] | None, typer.Option(help="A released file whose galleries must open too.")] = None,
 ) -> None:
     """Quantize trained runs and put them into zoo/, where they beat what is there."""
     from facelet.publish import zoo
 
-    _for_each(runs, lambda run, data: zoo.add(run, ZOO, data, finetune))
+    _for_each(runs, lambda run, data: zoo.add(run, ZOO, data, finetune, earlier or ()))
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from facelet.data.datasets import Data
@@ -14,7 +15,11 @@ from facelet.export.stored import CALIBRATION
 from facelet.models.inference import embedding_function
 from facelet.models.weights import WEIGHTS, Trained, load_trained
 from facelet.publish.entry import Figures, described, entry_fault
+from facelet.runtime.embedder import Embedder
 from facelet.runtime.errors import require
+
+DEPLOYED = ("facelet_s", "facelet_xs", "facelet_xxs")
+"""Users keep galleries of these, so new weights must open them."""
 
 _CROPS = 4096
 
@@ -33,8 +38,22 @@ def _in_float16(source: Path, folder: Path) -> Trained:
     return load_trained(folder)
 
 
-def add(source: Path, zoo: Path, data: Data, finetune: int = 0) -> Path:
-    """Export from the weights as the zoo stores them, in float16. Worse weights never replace better ones."""
+def _require_galleries(successor: Embedder, shipped: Sequence[Embedder]) -> None:
+    for file in shipped:
+        assert file.metadata
+        for space in (file.space, *(each.weights for each in file.metadata.predecessors)):
+            require(
+                successor.serves(space),
+                f"galleries of {file.metadata.name}'s weights {space[:8]} would no longer open: "
+                "train with compatible_with=, and name each released file that the zoo no longer holds with --earlier",
+            )
+
+
+def add(source: Path, zoo: Path, data: Data, finetune: int = 0, earlier: Sequence[Path] = ()) -> Path:
+    """Export from the weights as the zoo stores them, in float16. Worse weights never replace better ones.
+
+    `earlier` are released files that the zoo no longer holds, whose galleries must open too.
+    """
     require(data.dev, "a zoo model needs held-out people for its thresholds")
     with tempfile.TemporaryDirectory() as scratch:
         staged = Path(scratch)
@@ -44,8 +63,11 @@ def add(source: Path, zoo: Path, data: Data, finetune: int = 0) -> Path:
             sets = HeldOutSets(data)
             fault = entry_fault(_figures(trained, sets), _figures(current, sets))
             require(not fault, f"{source} cannot replace {folder}: {fault}")
-        evidence = Evidence(data.dev, data.faces, cohort=MAX_COHORT)
+        shipped = tuple(map(Embedder, folder.glob("*.int8.onnx")))
+        evidence = Evidence(data.dev, data.faces, cohort=MAX_COHORT, earlier=(*shipped, *map(Embedder, earlier)))
         export(trained, staged, Calibration(data.faces, evidence, _CROPS, finetune))
+        if trained.name in DEPLOYED:
+            _require_galleries(Embedder(staged / f"{trained.name}.int8.onnx"), shipped)
         folder.mkdir(parents=True, exist_ok=True)
         for name in (WEIGHTS, CALIBRATION, "export.json", f"{trained.name}.int8.tflite", f"{trained.name}.int8.onnx"):
             shutil.copyfile(staged / name, folder / name)

@@ -83,8 +83,13 @@ class Embedder:
 
     @cached_property
     def space(self) -> str:
-        """Embeddings can be compared only if this is equal. All files of one checkpoint share it."""
+        """Names the weights that made an embedding. All files of one checkpoint share it."""
         return self.metadata.weights if self.metadata else self.sha256
+
+    def serves(self, space: str) -> bool:
+        """Whether its embeddings can be matched against those of `space`: its own, or a predecessor's."""
+        predecessors = self.metadata.predecessors if self.metadata else ()
+        return space in (self.space, *(earlier.weights for earlier in predecessors))
 
     @cached_property
     def sha256(self) -> str:

@@ -72,7 +72,7 @@ class Gallery:
         self._vault = LockedVault(key, salt) if key else Vault()
         self._vault.open(proof, space.encode())
         require(
-            embedder is None or embedder.space == space,
+            embedder is None or embedder.serves(space),
             f"{path} was made with other weights ({self.model}), whose embeddings cannot be compared with this model's",
         )
 

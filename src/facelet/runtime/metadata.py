@@ -23,6 +23,19 @@ TEMPLATE = ((38.2946, 51.6963), (73.5318, 51.5014), (56.0252, 71.7366), (41.5493
 
 
 @dataclass(frozen=True)
+class Predecessor:
+    """Earlier weights whose galleries a file was measured to serve."""
+
+    name: str
+    weights: str
+    far: float
+    tar_before: float
+    """In percent, on held-out people who are enrolled and probed by the earlier weights."""
+    tar: float
+    """With the same enrolments, and probes by the new weights."""
+
+
+@dataclass(frozen=True)
 class Metadata:
     name: str
     precision: str
@@ -42,6 +55,7 @@ class Metadata:
     crowding: Crowding | None = None
     """None in a file of release 0.1, or of a model with too few faces to learn it from."""
     channels: int = 3
+    predecessors: tuple[Predecessor, ...] = ()
 
     @property
     def shape(self) -> InputShape:
@@ -78,6 +92,7 @@ class Metadata:
             if crowding and not np.isfinite(crowding.traits(np.zeros(stored["embedding"], np.float32))).all():
                 raise ValueError("its crowding is not finite")
             stored.setdefault("channels", 3)
+            stored["predecessors"] = tuple(Predecessor(**entry) for entry in stored.get("predecessors", ()))
             return cls(**{name: stored[name] for name in cls.__dataclass_fields__})
         except FaceletError:
             raise

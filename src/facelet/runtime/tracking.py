@@ -28,9 +28,8 @@ MAX_TRACKS = 64
 
 _DETECTED_SIDE = 16  # the smallest face that the detector finds reliably
 _TRIES = 10  # a stranger in a video is matched again and again, so the false-accept rate is shared among the tries
-# Overlaps.
-_CROSSING = 0.15
-_SAME_FACE = 0.7
+_CROSSING = 0.15  # the overlap of two boxes
+_SAME_FACE = 0.7  # likewise
 
 
 @dataclass(frozen=True)

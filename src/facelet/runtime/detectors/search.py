@@ -18,9 +18,8 @@ _SHARP_SIDE = 44
 _TOO_LARGE = 80
 _CLOSE_SIDE = 64
 _TIGHT = 128, 32  # longest side and border, for a face that fills its picture
-# Degrees.
-_LEVEL = 10
-_TILT = 30
+_LEVEL = 10  # degrees
+_TILT = 30  # degrees
 _SMALL_PHOTO = 400
 _MIDDLE = 96
 _RIVAL = 0.75
