@@ -3,7 +3,7 @@
 import asyncio
 import hmac
 import threading
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import asdict
 from functools import partial
 from typing import Annotated, Any, ClassVar
@@ -104,10 +104,10 @@ def make_app(recognizer: Recognizer, gallery: Gallery, token: str) -> FastAPI:
     lock = threading.Lock()
     app.state.uploads = 0
 
-    async def answer(images: list[bytes], count: int | None, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    async def answer(images: list[bytes], count: int | None, work: Callable[[], Mapping[str, Any]]) -> dict[str, Any]:
         def alone() -> dict[str, Any]:
             with lock:
-                return work()
+                return dict(work())
 
         try:
             require(

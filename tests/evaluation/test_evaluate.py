@@ -38,7 +38,8 @@ def test_files_and_checkpoints_go_into_json_and_a_table(trained_run, exported, f
         and latency["device"]
     )
     assert printed.count("tiny (synthetic)") == 5 and f"{accuracies[3]:.2f}" in Path("results/table.md").read_text()
-    assert facelet("table").startswith(Path("results/table.md").read_text())
+    assert facelet("table").startswith("### Summary")
+    assert Path("results/table.md").read_text() in Path("report/report.md").read_text()
 
 
 @pytest.mark.parametrize(

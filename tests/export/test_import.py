@@ -223,5 +223,5 @@ def test_a_real_mobilefacenet_is_one_fast_part(name):
     assert Embedder(path).engine.delegation()["parts"] == 1
     (on_npu,) = validate(path, target="ethos-u")[0].targets.values()
     assert on_npu.delegation.left == []
-    (in_micro,) = validate(path, target="tflite-micro")[0].targets.values()
+    (in_micro,) = validate(path, target="tflite-micro", out="micro")[0].targets.values()
     assert in_micro.agreement.mean_cosine > 0.99

@@ -124,11 +124,13 @@ def test_a_library_backbone_goes_through_both_writers(library, name):
 
 
 @pytest.mark.parametrize(
-    ("library", "name"), [("timm", "mobilenetv3_small_100"), ("timm", "ghostnet_100"), ("torchvision", "mobilenet_v2")]
+    ("library", "name"),
+    [("timm", "ghostnet_100"), ("torchvision", "mobilenet_v3_small"), ("timm", "mobilenetv3_small_100")],
 )
 def test_a_library_backbone_trained_on_real_faces_passes_the_default_gate(library, name):
-    """The first two have squeeze-and-excitation."""
+    """All three have squeeze-and-excitation."""
     backbone = {"name": library, "model": name, "stem_stride": 2}
     data = {"path": real("FACELET_DATA", "celeba/dev.zip")}
-    run = train(backbone=backbone, size=48, data=data, batch=64, steps=80, trainer={"checks": 1})
+    recipe = {"head": "none", "teacher": {"path": "facelet_xs"}, "augment": "flip", "batch": 64, "steps": 220}
+    run = train(backbone=backbone, size=32, data=data, trainer={"checks": 1}, **recipe)
     assert export(run, crops=256).files["int8.tflite"].cosine >= 0.99

@@ -44,7 +44,7 @@ def test_lost_matches_more_strangers_or_too_few_people_refuse_it(exported, peopl
     same = Successor(earlier.matcher, enrolled)
     turned = Successor(earlier.matcher, np.roll(enrolled, 1, axis=1))
     assert "TAR would fall" in measure_succession(earlier, [same, turned], faces).refusal
-    assert "strangers" in measure_succession(earlier, [Successor(Matcher(fixed=0.0), enrolled)], faces).refusal
+    assert "strangers" in measure_succession(earlier, [Successor(Matcher(fixed=-1.0), enrolled)], faces).refusal
     assert "50 held-out people" in measure_succession(earlier, [same], faces.subset(faces.labels < 10)).refusal
 
 

@@ -144,7 +144,7 @@ def test_the_flash_layout_is_espressifs():
 @given(st.lists(st.from_regex(r"[a-zé]{1,7}", fullmatch=True), min_size=1, max_size=255, unique=True), st.booleans())
 def test_flash_round_trips(names, named):
     people = list(map(person, names))
-    back = from_flash(to_flash(people, named=named), 192, named=named)
+    back = from_flash(to_flash(people, named=named, capacity=255), 192, named=named)
     np.testing.assert_allclose([each.vectors for each in back], [each.vectors for each in people], atol=1e-6)
     assert not named or [each.name for each in back] == names
 

@@ -29,6 +29,9 @@ class Squares(Detector):
 class Colours:
     dimensions, space, path, calls = 3, "colours", Path("colours"), 0
 
+    def serves(self, space):
+        return space == self.space
+
     def embed(self, crops):
         self.calls += 1
         return unit([crops[0][56, 56] > 200])

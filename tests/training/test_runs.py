@@ -71,7 +71,7 @@ def test_a_run_leaves_one_folder(trained_run):
         ("epoch=3", "epoch is not a setting"),
         ("head=arcfase", "head=arcfase does not exist; choose from adaface, arcface"),
         ("batch=many", "batch: Value 'many'"),
-        ("size=64", "size must be 56 or 112"),
+        ("size=16", "from 32 to 112"),
         ("backbone.activation=gelu", "backbone.activation=gelu is not one of"),
         ("head=none", "needs a teacher"),
         ("augment.mix=0.5", "teacher.mode=online"),

@@ -190,10 +190,11 @@ def _timings(models: list[Model], options: EvaluateOptions) -> list[dict[str, di
     """For each model, its stored latency by place."""
     if not options.seconds:
         return [{} for _ in models]
-    described = machine() | {"threads": options.threads}
+    described = machine()
+    place = where(described["device"], options.threads)
     times = latencies([model.timed_call for model in models], options.seconds)
     return [
-        {where(described, options.threads): timing | described | {"engine": model.engine}}
+        {place: {**timing, **described, "threads": options.threads, "engine": model.engine}}
         for model, timing in zip(models, times, strict=True)
     ]
 

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from facelet.api.shown import Shown
 from facelet.evaluation.formats import Table, number
 from facelet.export.crowding import MIN_COHORT
+from facelet.export.records import Report
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Export(Shown):
     notes: list[str]
 
     @classmethod
-    def of(cls, folder: Path, report: dict[str, Any]) -> Self:
+    def of(cls, folder: Path, report: Report) -> Self:
         """From the content of `export.json`."""
         files = {}
         for name, file in report["files"].items():
@@ -80,35 +81,36 @@ def _speed_notes(files: dict[str, ExportedFile]) -> list[str]:
     ]
 
 
-def _threshold_notes(report: dict[str, Any]) -> list[str]:
+def _threshold_notes(report: Report) -> list[str]:
     calibration = report["calibration"]
     files = report["files"].values()
     if not any(file["thresholds"] for file in files):
         return ["The files carry no thresholds, for lack of held-out people: give dev=PATH."]
-    people = f"{(calibration.get('held_out') or {}).get('people', 'no')} held-out people"
+    held_out = calibration.get("held_out")
+    people = f"{held_out['people'] if held_out else 'no'} held-out people"
     notes = [f"Thresholds come from {people}."]
     if calibration.get("thresholds_from") == "parent":
         notes = [f"Thresholds come from those of {calibration['parent']['name']}, and {people}."]
     elif calibration.get("thresholds_from") == "unlabelled photos":
         notes = [f"Thresholds come from unlabelled photos, taken as strangers, and {people}."]
-    if share := (calibration.get("held_out") or {}).get("trained_on"):
+    if held_out and (share := held_out.get("trained_on")):
         notes.append(f"About {share:.0%} of them look like people who were trained on, which flatters the TAR above.")
     if not any(file.get("crowding") for file in files):
         notes.append(f"One threshold serves all faces. For crowding, give cohort=PATH with {MIN_COHORT} or more.")
     return notes
 
 
-def _gallery_notes(report: dict[str, Any]) -> list[str]:
+def _gallery_notes(report: Report) -> list[str]:
     notes = []
     for each in report["galleries"]["opened"]:
         figures = f"TAR {each['tar']:.1f} at FAR {each['far']:.0e}, where it had {each['tar_before']:.1f}"
         notes.append(f"Galleries made with {each['name']} open with these files: {figures}.")
-    for each in report["galleries"]["refused"]:
-        notes.append(f"Galleries made with {each['name']} do not open with these files, as {each['reason']}.")
+    for refusal in report["galleries"]["refused"]:
+        notes.append(f"Galleries made with {refusal['name']} do not open with these files, as {refusal['reason']}.")
     return notes
 
 
-def _notes(folder: Path, report: dict[str, Any]) -> list[str]:
+def _notes(folder: Path, report: Report) -> list[str]:
     notes = []
     if reason := report.get("not_int8"):
         notes.append(f"There is no int8 or TFLite file, because {reason}.")

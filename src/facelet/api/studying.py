@@ -22,7 +22,7 @@ from facelet.report.study import TITLE, Cell, study_plot, study_tables
 from facelet.runtime.embedder import Embedder
 from facelet.runtime.errors import require
 from facelet.runtime.files import bundled
-from facelet.runtime.probe import latencies, machine, where
+from facelet.runtime.probe import latencies, processor, where
 from facelet.training.compose import LIST_KEYS
 from facelet.training.sweep import run_with_hydra
 
@@ -136,7 +136,7 @@ def study_of_texts(texts: dict[str, Any], overrides: list[str] | None = None) ->
 
     cells = _cells(planned, steps, options.seconds)
     require(any(cell.results for cell in cells), f"every cell failed, the first because {cells[0].failure}")
-    timed_on = where(machine(), 1) if options.seconds else None
+    timed_on = where(processor(), 1) if options.seconds else None
     tables = study_tables(cells, timed_on)
     plot = study_plot(cells, timed_on)
     extra = {}

@@ -85,7 +85,6 @@ def refuse_idle_keys(config: TrainConfig, given: Iterable[str]) -> None:
         "head.mining head.k": None if head == "triplet" or ":" in head else f"with head={head}",
         "optim.anchor optim.fine_tune": None if config.init else "without init=",
         "mean std bgr output": None if imports else "without init=FILE.onnx (a teacher's are teacher.mean and so on)",
-        "data.synthetic": "beside data.path" if config.data.path else None,
     }
     refuse_idle([key for key in given if key not in ("teacher.path", "head.name")], idle)
 

@@ -132,7 +132,7 @@ def _validate_files(options: ValidateOptions, sources: list[str], target: Target
         report = run_on_target(model.embedder, target, name)
         if options.suite and isinstance(target, Ssh):
             report.suites = _scored_on_board(model, target, options.suite, report.engine)
-        place = where({"device": report.device}, report.threads) if report.threads else report.device
+        place = where(report.device, report.threads) if report.threads else report.device
         timing = report.latency if report.kind == "measured" else None
         latency = {}
         if timing and timing.median_ms is not None:

@@ -1,6 +1,7 @@
 """`facelet identify`."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -31,7 +32,7 @@ def command(
                 image = read_image(path)
             except FaceletError as error:
                 errors.append(str(error))
-                report: dict[str, Any] = {"faces": [], "reason": str(error)}
+                report: Mapping[str, Any] = {"faces": [], "reason": str(error)}
             else:
                 report = recognizer.report(image, people, smallest)
             faces = [

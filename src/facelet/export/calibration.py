@@ -1,7 +1,6 @@
 """The data that a model is quantized on, judged on, and given its thresholds from."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from facelet.export.files import WEIGHT_LIMITS
 from facelet.export.finetune import finetune
 from facelet.export.graph import Graph
 from facelet.export.quantize import Quantized, quantize
+from facelet.export.records import CalibrationRecord
 from facelet.runtime.errors import require
 from facelet.runtime.images import CROP, Pixels
 
@@ -40,12 +40,12 @@ class Calibration:
     """Of the network, once that is known."""
 
     def check(self) -> None:
+        for faces in dict.fromkeys(filter(None, (self.faces, self.evidence.held_out, self.evidence.others))):
+            refuse_test_data(faces)
         require(MIN_CROPS <= self.wanted <= 16384, f"crops must be from {MIN_CROPS} to 16384, not {self.crops}")
         enough = len(self.faces) >= MIN_CROPS
         require(enough, f"calibration needs at least {MIN_CROPS} crops, and the data has {len(self.faces)}")
         require(self.finetune >= 0, f"finetune must not be negative, not {self.finetune}")
-        for faces in dict.fromkeys(filter(None, (self.faces, self.evidence.held_out, self.evidence.others))):
-            refuse_test_data(faces)
 
     def for_network(self, macs: int) -> "Calibration":
         sized = replace(self, macs=macs)
@@ -80,7 +80,7 @@ class Calibration:
             return self.faces.take(self.faces.sample(_JUDGED_WITHOUT_PEOPLE)), None
         return held_out.take(np.arange(len(held_out))), held_out.labels
 
-    def description(self) -> dict[str, Any]:
+    def description(self) -> CalibrationRecord:
         return {
             "crops": min(self.wanted, len(self.faces)),
             "blends": self._blends,

@@ -11,6 +11,7 @@ from facelet.data.faces import Faces
 from facelet.evaluation.metrics import Labels, Scores, all_pairs
 from facelet.evaluation.thresholds import ENOUGH_PEOPLE, fit_thresholds, shifted_thresholds
 from facelet.export.crowding import MIN_COHORT, USUAL_COHORT, embed_cohort, learn_crowding
+from facelet.export.records import CalibrationRecord, FacesRecord, StoredDecision
 from facelet.runtime.crowding import Crowding, CrowdingNet
 from facelet.runtime.embedder import Embedder
 from facelet.runtime.engines import Floats
@@ -78,13 +79,15 @@ class Evidence:
             return learn_crowding(embed_cohort(self.others, embed, self._cohort_size))
         return self._inherited.net if self._inherited else None
 
-    def description(self) -> dict[str, Any]:
+    def description(self) -> CalibrationRecord:
         """What a file records of it."""
-        described: dict[str, Any] = {"held_out": None, "thresholds_from": self.basis, "cohort": None}
+        described: CalibrationRecord = {"held_out": None, "thresholds_from": self.basis, "cohort": None}
         if self.held_out:
             faces = self.held_out
-            described["held_out"] = {"images": len(faces), "people": self.people, "sha256": faces.fingerprint}
-            described["held_out"] |= {"trained_on": self.shared} if self.shared else {}
+            held_out = FacesRecord(images=len(faces), people=self.people, sha256=faces.fingerprint)
+            if self.shared:
+                held_out["trained_on"] = self.shared
+            described["held_out"] = held_out
         if self.others and self._cohort_size:
             described["cohort"] = {"images": self._cohort_size, "sha256": self.others.fingerprint}
         if self.parent and self.parent.metadata and (self._inherited or self.basis == "parent"):
@@ -100,16 +103,17 @@ class Decision:
     thresholds: tuple[Threshold, ...] = ()
     crowding: Crowding | None = None
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> StoredDecision:
         """Without the crowding's network, which all files of a model share."""
-        stored = asdict(self)
-        if self.crowding:
-            del stored["crowding"]["net"]
-        return stored
+        crowding = asdict(self.crowding) if self.crowding else None
+        if crowding:
+            del crowding["net"]
+        return {"thresholds": [asdict(threshold) for threshold in self.thresholds], "crowding": crowding}
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any], net: dict[str, Any] | None) -> Self:
-        crowding = Crowding.from_dict(stored["crowding"] | {"net": net}) if stored.get("crowding") else None
+    def from_dict(cls, stored: StoredDecision, net: dict[str, Any] | None) -> Self:
+        without_net = stored.get("crowding")
+        crowding = Crowding.from_dict(without_net | {"net": net}) if without_net else None
         return cls(tuple(map(Threshold.from_dict, stored["thresholds"])), crowding)
 
 

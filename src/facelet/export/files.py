@@ -13,6 +13,17 @@ from facelet.export.c_writer import c_files, write_c
 from facelet.export.decision import Decision, Evidence, fit_decision
 from facelet.export.graph import Graph
 from facelet.export.quantized import QuantizedModel
+from facelet.export.records import (
+    CalibrationRecord,
+    Facts,
+    Figures,
+    FileFindings,
+    Findings,
+    Galleries,
+    Refusal,
+    Report,
+    ReportHead,
+)
 from facelet.export.stored import CALIBRATION
 from facelet.export.succession import Successor, measure_succession
 from facelet.runtime.embedder import Embedder
@@ -49,7 +60,7 @@ def with_self_test(kind: str, content: bytes, metadata: Metadata) -> bytes:
 @dataclass
 class ModelFile:
     embedder: Embedder
-    figures: dict[str, Any] = field(default_factory=dict)
+    figures: Figures = field(default_factory=Figures)
     """How it compares with the float model."""
     held_out: Floats | None = None
     """(N, D): its embeddings of the held-out faces."""
@@ -82,7 +93,7 @@ class ModelFile:
         return f"int8.{self.kind}" if self.is_int8 else "float"
 
 
-def fit_findings(files: list[ModelFile], calibration: dict[str, Any], evidence: Evidence) -> dict[str, Any]:
+def fit_findings(files: list[ModelFile], calibration: CalibrationRecord, evidence: Evidence) -> Findings:
     """All that was learned from data, besides the integer weights. Each variant gets thresholds of its own."""
     variants = {file.variant: file for file in files}
     net = evidence.crowding_net(variants.get("int8.onnx", files[0]).embedder.embed)
@@ -96,16 +107,16 @@ def fit_findings(files: list[ModelFile], calibration: dict[str, Any], evidence: 
     ]
     return {
         "calibration": calibration | evidence.description(),
-        "crowding_net": net and asdict(net),
-        "files": {name: file.figures | decisions[name].as_dict() for name, file in variants.items()},
+        "crowding_net": asdict(net) if net else None,
+        "files": {name: FileFindings(**file.figures, **decisions[name].as_dict()) for name, file in variants.items()},
         "galleries": _galleries(files[0].metadata, successors, evidence),
     }
 
 
-def _galleries(own: Metadata, successors: list[Successor], evidence: Evidence) -> dict[str, Any]:
+def _galleries(own: Metadata, successors: list[Successor], evidence: Evidence) -> Galleries:
     """The earlier weights whose galleries open, and why those of the others do not."""
     opened: dict[str, Predecessor] = {}
-    refused: dict[str, dict[str, str | None]] = {}
+    refused: dict[str, Refusal] = {}
     for earlier in filter(None, (evidence.parent, *evidence.earlier)):
         assert earlier.metadata
         if earlier.space == own.weights:  # exported again: what was measured of these weights still holds
@@ -122,18 +133,19 @@ def _galleries(own: Metadata, successors: list[Successor], evidence: Evidence) -
     }
 
 
-def describe_export(metadata: Metadata, calibration: dict[str, Any]) -> dict[str, Any]:
+def describe_export(metadata: Metadata, calibration: CalibrationRecord) -> ReportHead:
     """The head of `export.json`."""
-    facts = {"name": metadata.name, "synthetic": metadata.synthetic, "machine": machine(), "calibration": calibration}
-    return {"format": FORMAT} | facts
+    return ReportHead(
+        format=FORMAT, name=metadata.name, synthetic=metadata.synthetic, machine=machine(), calibration=calibration
+    )
 
 
-def finish(files: list[ModelFile], findings: dict[str, Any], facts: dict[str, Any]) -> dict[str, bytes]:
+def finish(files: list[ModelFile], findings: Findings, facts: Facts) -> dict[str, bytes]:
     """The content of the export's folder by name: the files with their thresholds, the C source and the report."""
-    report = describe_export(files[0].metadata, findings["calibration"]) | facts
-    report["galleries"] = findings.get("galleries", {"opened": [], "refused": []})
-    predecessors = tuple(Predecessor(**entry) for entry in report["galleries"]["opened"])
-    report["files"] = {}
+    head = describe_export(files[0].metadata, findings["calibration"])
+    galleries = findings.get("galleries", Galleries(opened=[], refused=[]))
+    predecessors = tuple(Predecessor(**entry) for entry in galleries["opened"])
+    report: Report = {**head, **facts, "galleries": galleries, "files": {}, "beside": []}
     contents = {}
     for file in files:
         found = findings["files"][file.variant]
@@ -143,7 +155,7 @@ def finish(files: list[ModelFile], findings: dict[str, Any], facts: dict[str, An
         metadata = replace(metadata, thresholds=decision.thresholds, crowding=decision.crowding)
         contents[file.path.name] = _RELABEL[file.kind](file.path.read_bytes(), metadata.to_json())
         file.path.write_bytes(contents[file.path.name])
-        report["files"][file.path.name] = found | file.figures
+        report["files"][file.path.name] = {**found, **file.figures}
         if file.variant == "int8.tflite":
             contents |= {f"c/{name}": text.encode() for name, text in write_c(file.path).items()}
             if metadata.channels == 3:  # MediaPipe's embedder takes no grey
@@ -151,8 +163,11 @@ def finish(files: list[ModelFile], findings: dict[str, Any], facts: dict[str, An
     embedders = [Embedder(file.path) for file in files]
     for embedder, timing in zip(embedders, latencies([each.timed_call() for each in embedders], 0.5), strict=True):
         name = embedder.path.name
-        measured = {"bytes": len(contents[name]), "engine": embedder.engine.name, "host_ms": timing["median_ms"]}
-        report["files"][name] |= measured
+        report["files"][name] |= {
+            "bytes": len(contents[name]),
+            "engine": embedder.engine.name,
+            "host_ms": timing["median_ms"],
+        }
     report["beside"] = [name for name in contents if name not in report["files"]]
     return contents | {REPORT: json.dumps(report, indent=1).encode()}
 
@@ -198,8 +213,8 @@ def _read_report(path: Path) -> dict[str, Any]:
         return {}
 
 
-def store(outputs: Outputs, contents: dict[str, bytes]) -> dict[str, Any]:
+def store(outputs: Outputs, contents: dict[str, bytes]) -> Report:
     """Gives the report."""
     outputs.write(contents, whole=True)
-    report: dict[str, Any] = json.loads(contents[REPORT])
+    report: Report = json.loads(contents[REPORT])
     return report

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import onnx
@@ -20,6 +20,7 @@ from facelet.export.calibration import Calibration
 from facelet.export.files import ModelFile, export_outputs, finish, fit_findings, store, with_self_test
 from facelet.export.gate import Judge, float_fault
 from facelet.export.pipeline import PROBES, describe, refuse, refuse_chance
+from facelet.export.records import CalibrationRecord, Report
 from facelet.models.importers import provenance
 from facelet.models.inference import embedding_function
 from facelet.models.weights import Trained
@@ -109,12 +110,12 @@ def _behind_preprocessing(model: onnx.ModelProto, file: Embedder, stated: Prepro
     return model
 
 
-def export_float(model: FloatModel, out: Path, calibration: Calibration, reason: str) -> dict[str, Any]:
+def export_float(model: FloatModel, out: Path, calibration: Calibration, reason: str) -> Report:
     """`reason` says why there is no int8."""
     outputs = export_outputs(out, model.metadata.name)
     calibration = calibration.for_network(_MACS_A_PARAMETER * model.metadata.parameters)
     calibration.check()
-    described = {"synthetic": calibration.faces.synthetic}
+    described = CalibrationRecord(synthetic=calibration.faces.synthetic)
     synthetic = model.metadata.synthetic or calibration.faces.synthetic
     metadata = replace(model.metadata, source=model.metadata.source | {"calibration": described}, synthetic=synthetic)
     crops, labels = calibration.judging_crops()

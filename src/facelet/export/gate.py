@@ -1,11 +1,11 @@
 """Judge an exported file by its output in its real engine."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from facelet.evaluation.metrics import Labels, all_pairs, interval
+from facelet.export.records import Figures, TarFigures
 from facelet.runtime.engines import Floats
 from facelet.runtime.errors import require
 
@@ -36,7 +36,7 @@ class Judge:
         self.labels = labels
         self.scores = None if labels is None else all_pairs(reference, labels)
 
-    def cosines(self, embeddings: Floats) -> dict[str, Any]:
+    def cosines(self, embeddings: Floats) -> Figures:
         cosines = (embeddings * self.reference[: len(embeddings)]).sum(1)
         return {
             "crops": len(cosines),
@@ -44,8 +44,8 @@ class Judge:
             "min_cosine": round(float(cosines.min()), 6),
         }
 
-    def measure(self, embeddings: Floats) -> dict[str, Any]:
-        found: dict[str, Any] = self.cosines(embeddings)
+    def measure(self, embeddings: Floats) -> Figures:
+        found = self.cosines(embeddings)
         if self.scores is None or self.labels is None:
             return found
         scores = all_pairs(embeddings, self.labels)
@@ -53,14 +53,15 @@ class Judge:
             if (exact := self.scores.threshold(far)) and (own := scores.threshold(far)):
                 # Both are resampled with the same people, so what they share cancels.
                 low, high = interval(100 * (self.scores.resampled(far)[1] - scores.resampled(far)[1]))
-                figures = {
-                    "float": 100 * exact.tar,
-                    "file": 100 * own.tar,
-                    "loss": 100 * (exact.tar - own.tar),
-                    "loss_low": low,
-                    "loss_high": high,
-                }
-                return found | {"tar": {"far": far} | {name: round(value, 2) for name, value in figures.items()}}
+                found["tar"] = TarFigures(
+                    far=far,
+                    float=round(100 * exact.tar, 2),
+                    file=round(100 * own.tar, 2),
+                    loss=round(100 * (exact.tar - own.tar), 2),
+                    loss_low=round(low, 2),
+                    loss_high=round(high, 2),
+                )
+                break
         return found
 
 
@@ -73,7 +74,7 @@ def chance_fault(judge: Judge) -> str | None:
     return None
 
 
-def float_fault(found: dict[str, Any]) -> str | None:
+def float_fault(found: Figures) -> str | None:
     if found["min_cosine"] >= FLOAT_COSINE:
         return None
     return f"cosine {found['min_cosine']:.5f} to PyTorch is under {FLOAT_COSINE}, so the conversion itself is wrong"
@@ -86,7 +87,7 @@ def simulation_fault(embeddings: Floats, simulated: Floats) -> str | None:
     return f"cosine {cosine:.4f} to the calibrated model is under {SIMULATED_COSINE}, so the conversion itself is wrong"
 
 
-def int8_fault(found: dict[str, Any], budget: Budget) -> str | None:
+def int8_fault(found: Figures, budget: Budget) -> str | None:
     if not np.greater_equal(found["mean_cosine"], budget.cosine):
         return f"mean cosine {found['mean_cosine']:.4f} to float is under min_cosine={budget.cosine}"
     if (tar := found.get("tar")) and tar["loss_low"] > budget.tar:

@@ -4,7 +4,7 @@ import json
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from facelet.export.gate import Budget, Judge, chance_fault, float_fault, int8_f
 from facelet.export.graph import Graph
 from facelet.export.onnx_writer import with_batch
 from facelet.export.quantize import Quantized, damage, dead_channels, simulated
+from facelet.export.records import CalibrationRecord, Facts, Findings, Report
 from facelet.export.stored import CALIBRATION, dump_calibration, load_calibration
 from facelet.export.trace import trace
 from facelet.models.inference import raw_embeddings
@@ -49,7 +50,7 @@ class Extras:
     """A fixed number of images for the ONNX files."""
 
 
-def describe(trained: Trained, macs: int, calibration: dict[str, Any]) -> Metadata:
+def describe(trained: Trained, macs: int, calibration: CalibrationRecord) -> Metadata:
     return Metadata(
         name=trained.name,
         precision="float",
@@ -77,8 +78,8 @@ def refuse_chance(judge: Judge, metadata: Metadata) -> None:
 
 
 def refuse(outputs: Outputs, file: ModelFile, fault: str, advice: str = "") -> NoReturn:
-    report = describe_export(file.metadata, file.metadata.source["calibration"])
-    report |= {"failed": file.path.name, "fault": fault, "found": file.figures}
+    head = describe_export(file.metadata, file.metadata.source["calibration"])
+    report = {**head, "failed": file.path.name, "fault": fault, "found": file.figures}
     outputs.write({FAILED: json.dumps(report, indent=1)})
     message = f"{file.path.name}: {fault}. No model was written"
     if layers := file.figures.get("layers"):
@@ -131,7 +132,7 @@ def export(
     calibration: Calibration | Path,
     budget: Budget | None = None,
     extras: Extras | None = None,
-) -> dict[str, Any]:
+) -> Report:
     """Write all four files and the report, or raise and write none of them.
 
     `calibration` is data, or the `calibration.npz` of an earlier export of the same weights.
@@ -160,7 +161,7 @@ def export(
             files += _measured_int8_files(job, quantized, judge, calibration.advice(crops))
             findings = fit_findings(files, calibration.description(), calibration.evidence)
             stored = dump_calibration(quantized, trained.fingerprint, findings)
-        facts = {"measured_now": isinstance(calibration, Calibration), "dead_channels": dead_channels(graph)}
+        facts = Facts(measured_now=isinstance(calibration, Calibration), dead_channels=dead_channels(graph))
         contents = finish(files, findings, facts)
     return store(outputs, contents | {CALIBRATION: stored})
 
@@ -184,11 +185,11 @@ def _measured_int8_files(job: _Job, quantized: Quantized, judge: Judge, advice: 
     return files
 
 
-def _stored_int8_files(job: _Job, quantized: Quantized, findings: dict[str, Any]) -> list[ModelFile]:
+def _stored_int8_files(job: _Job, quantized: Quantized, findings: Findings) -> list[ModelFile]:
     """The stored figures hold if a file computes the stored model."""
     files = [job.write(kind, quantized.graph, quantized) for kind in WRITERS]
     for file in files:
-        file.figures = dict(findings["files"][file.variant])
+        file.figures = findings["files"][file.variant].copy()
         expected = unit(simulated(quantized.graph, quantized.formats[file.kind], job.crops))
         fault = simulation_fault(file.embedder.embed(job.crops), expected)
         job.pass_gate(file, quantized, fault, "Give data= to calibrate again")

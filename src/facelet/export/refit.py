@@ -3,7 +3,6 @@
 import json
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,13 +11,14 @@ from facelet.export.decision import Evidence
 from facelet.export.files import REPORT, WRITERS, ModelFile, export_outputs, finish, fit_findings, store, write_file
 from facelet.export.fold import fold
 from facelet.export.gate import Judge
+from facelet.export.records import Facts, FileFindings, Findings, Report
 from facelet.export.stored import CALIBRATION, with_findings
 from facelet.export.trace import trace
 from facelet.models.weights import Trained
 from facelet.runtime.errors import require
 
 
-def refit(paths: list[Path], out: Path, evidence: Evidence, trained: Trained | None = None) -> dict[str, Any]:
+def refit(paths: list[Path], out: Path, evidence: Evidence, trained: Trained | None = None) -> Report:
     """`paths` are the files of one folder. With its `trained` weights, float files that it lacks are written too."""
     folder = paths[0].parent
     for faces in filter(None, (evidence.held_out, evidence.others)):
@@ -37,7 +37,7 @@ def refit(paths: list[Path], out: Path, evidence: Evidence, trained: Trained | N
         files.sort(key=lambda file: (file.is_int8, file.kind != "tflite"))
         _measure(files, evidence)
         findings = fit_findings(files, metadata.source["calibration"], evidence)
-        contents = finish(files, findings, {"measured_now": True} | _unchanged_facts(folder))
+        contents = finish(files, findings, _facts(folder))
     if (folder / CALIBRATION).exists():
         contents[CALIBRATION] = with_findings(folder / CALIBRATION, lambda old: _merged(old, findings))
     return store(outputs, contents)
@@ -56,12 +56,18 @@ def _measure(files: list[ModelFile], evidence: Evidence) -> None:
         file.figures = judge.measure(file.held_out) if judge and file.is_int8 else {}
 
 
-def _merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+def _merged(old: Findings, new: Findings) -> Findings:
     """A variant whose file was not in the folder keeps its figures, but its old thresholds would mislead."""
-    unfitted: dict[str, Any] = {"thresholds": [], "crowding": None}
+    unfitted: FileFindings = {"thresholds": [], "crowding": None}
     return new | {"files": {name: each | new["files"].get(name, unfitted) for name, each in old["files"].items()}}
 
 
-def _unchanged_facts(folder: Path) -> dict[str, Any]:
+def _facts(folder: Path) -> Facts:
+    """What the weights decide stays as it was reported."""
     report = json.loads((folder / REPORT).read_bytes()) if (folder / REPORT).exists() else {}
-    return {name: report[name] for name in ("dead_channels", "not_int8") if name in report}
+    facts = Facts(measured_now=True)
+    if "dead_channels" in report:
+        facts["dead_channels"] = report["dead_channels"]
+    if "not_int8" in report:
+        facts["not_int8"] = report["not_int8"]
+    return facts

@@ -18,6 +18,7 @@ from facelet.export.graph import Graph
 from facelet.export.ops import Mean
 from facelet.export.quantize import Quantized
 from facelet.export.quantized import QuantizedConv, QuantizedModel, QuantParams
+from facelet.export.records import Findings
 from facelet.export.rounding import nearest
 from facelet.runtime.errors import FaceletError, check_format, first_line, require
 from facelet.runtime.metadata import INPUT
@@ -26,7 +27,7 @@ FORMAT = 2
 CALIBRATION = "calibration.npz"
 
 
-def dump_calibration(quantized: Quantized, weights: str, findings: dict[str, Any]) -> bytes:
+def dump_calibration(quantized: Quantized, weights: str, findings: Findings) -> bytes:
     """Integer weights are stored as their difference from plain rounding, which compresses to about a bit each."""
     bases = quantized.bases
     arrays = {"mixes": np.concatenate([mix.numpy().flatten() for _, mix in bases.mixes] or [np.empty(0, np.float32)])}
@@ -49,7 +50,7 @@ def dump_calibration(quantized: Quantized, weights: str, findings: dict[str, Any
     return _dump(described, arrays)
 
 
-def with_findings(path: Path, change: Callable[[dict[str, Any]], dict[str, Any]]) -> bytes:
+def with_findings(path: Path, change: Callable[[Findings], Findings]) -> bytes:
     """The same calibration, with other findings."""
     with _reading(path) as (described, arrays):
         return _dump(described | {"findings": change(described["findings"])}, arrays)
@@ -107,7 +108,7 @@ def _read_convs(graph: Graph, arrays: dict[str, torch.Tensor], kind: str) -> dic
     }
 
 
-def load_calibration(path: Path, traced: Graph, weights: str) -> tuple[Quantized, dict[str, Any]]:
+def load_calibration(path: Path, traced: Graph, weights: str) -> tuple[Quantized, Findings]:
     """`traced` is the network's graph before any folding. Also gives the stored findings."""
     with _reading(path) as (described, stored):
         require(described["weights"] == weights, f"{path} was made for other weights: give data= to calibrate again")

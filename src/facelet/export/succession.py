@@ -15,6 +15,8 @@ from facelet.runtime.metadata import Predecessor
 
 MAX_TAR_LOSS = 1.0
 """In points."""
+MIN_TAR_SHARE = 0.9
+"""Of the earlier TAR. Where that is a point or two, unrelated weights would lose no more than a point."""
 MAX_FAR_FACTOR = 2.0
 
 _GALLERY_FAR = 1e-4  # of one comparison, in a gallery of 100 views
@@ -64,7 +66,7 @@ def measure_succession(earlier: Embedder, successors: Sequence[Successor], held_
     after = [_rates(each.matcher, enrolled, each.held_out, labels, far) for each in successors]
     tar = min(rates.tar for rates in after)
     false_accepts = max(rates.far for rates in after)
-    if not tar >= before.tar - MAX_TAR_LOSS:
+    if tar == 0 or tar < max(before.tar - MAX_TAR_LOSS, MIN_TAR_SHARE * before.tar):
         return Succession(refusal=f"their TAR would fall from {before.tar:.1f} to {tar:.1f} at FAR {far:.0e}")
     if false_accepts > max(MAX_FAR_FACTOR * far, before.far):
         return Succession(refusal=f"{false_accepts:.1e} of strangers would be accepted, where {far:.0e} is asked")

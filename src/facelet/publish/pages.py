@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from jinja2 import StrictUndefined, Template
 
@@ -16,6 +15,7 @@ from facelet.evaluation.formats import Table, as_markdown, markdown
 from facelet.evaluation.leaks import stages
 from facelet.evaluation.plots import tradeoff
 from facelet.evaluation.results import Result, labelled, read_results
+from facelet.export.records import Report
 from facelet.report.page import all_plots, write_report
 from facelet.report.tables import accuracy_table, all_tables, protocol_tables, targets_table
 from facelet.runtime.embedder import Embedder
@@ -23,7 +23,7 @@ from facelet.runtime.embedder import Embedder
 _HEADLINE_SUITES = ("lfw", "cfp_fp", "lfw@16")
 
 
-def _held_out_table(report: dict[str, Any]) -> str:
+def _held_out_table(report: Report) -> str:
     rows = []
     for name, file in report["files"].items():
         if tar := file.get("tar"):

@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -38,7 +38,21 @@ def cpu_flags() -> set[str]:
     return set((_proc("cpuinfo", "flags|Features") or "").split())
 
 
-def machine() -> dict[str, Any]:
+class Machine(TypedDict):
+    device: str
+    architecture: str
+    features: list[str]
+    """Those of the CPU that int8 speed depends on."""
+    cores: int | None
+
+
+class Latency(TypedDict):
+    median_ms: float
+    p95_ms: float
+    runs: int
+
+
+def machine() -> Machine:
     present = cpu_flags()
     features = [feature for feature in _FEATURES if feature in present]
     return {"device": processor(), "architecture": platform.machine(), "features": features, "cores": os.cpu_count()}
@@ -50,12 +64,12 @@ def boot() -> str:
     return path.read_text() if path.exists() else platform.node()
 
 
-def where(described: dict[str, Any], threads: int) -> str:
+def where(device: str, threads: int) -> str:
     """The name of a latency column. Figures under one name can be compared."""
-    return f"{described['device']}, {threads} thread{'s' * (threads > 1)}"
+    return f"{device}, {threads} thread{'s' * (threads > 1)}"
 
 
-def latencies(calls: Sequence[Callable[[], object]], seconds: float = 1.0) -> list[dict[str, Any]]:
+def latencies(calls: Sequence[Callable[[], object]], seconds: float = 1.0) -> list[Latency]:
     """About `seconds` of each call. They take turns, so that a change in the machine's load touches all alike."""
     times: list[list[float]] = [[] for _ in calls]
     for _ in range(_ROUNDS):

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -26,6 +26,31 @@ class View:
     problem: str | None
 
 
+class FaceReport(TypedDict):
+    name: str | None
+    score: float
+    distance: float
+    box: tuple[int, ...]
+    status: str
+    reason: str | None
+
+
+class PhotoReport(TypedDict):
+    faces: list[FaceReport]
+    reason: str | None
+    """Why there is no face."""
+    smallest: int
+    """The side of the smallest face that was sought, in pixels."""
+
+
+class PairReport(TypedDict):
+    same: bool | None
+    score: float
+    distance: float
+    threshold: float
+    reason: str | None
+
+
 @dataclass(frozen=True)
 class Answer:
     name: str | None
@@ -38,9 +63,15 @@ class Answer:
     def status(self) -> str:
         return "too poor to judge" if self.problem else "unknown" if self.name is None else "known"
 
-    def as_dict(self) -> dict[str, Any]:
-        scores = {"score": round(self.score, 4), "distance": round(euclidean(self.score), 4)}
-        return {"name": self.name, **scores, "box": self.box, "status": self.status, "reason": self.problem}
+    def as_dict(self) -> FaceReport:
+        return {
+            "name": self.name,
+            "score": round(self.score, 4),
+            "distance": round(euclidean(self.score), 4),
+            "box": self.box,
+            "status": self.status,
+            "reason": self.problem,
+        }
 
 
 def euclidean(cosine: float) -> float:
@@ -131,13 +162,13 @@ class Recognizer:
         faces, sought = search_faces(self.detector, image, smallest)
         return [self.match(self.view(image, face), gallery) for face in faces], sought
 
-    def report(self, image: Pixels, gallery: Gallery, smallest: float | None = None) -> dict[str, Any]:
+    def report(self, image: Pixels, gallery: Gallery, smallest: float | None = None) -> PhotoReport:
         """`identify` as plain values, with the reason when there is no face. `smallest` is as in `search_faces`."""
         answers, sought = self._identify(image, gallery, smallest)
         reason = None if answers else self.quality.why_no_face(image)
         return {"faces": [answer.as_dict() for answer in answers], "reason": reason, "smallest": round(sought)}
 
-    def verify(self, first: View, second: View) -> dict[str, Any]:
+    def verify(self, first: View, second: View) -> PairReport:
         """`same` is None when either face is too poor to judge."""
         verdict = self.matcher.compare(first.vector, second.vector, shared_rate(self.far, 1))
         problem = first.problem or second.problem or verdict.problem

@@ -9,7 +9,7 @@ from facelet.data.datasets import Data, Listing
 from facelet.data.faces import Faces
 from facelet.evaluation.leaks import benchmark_people, check_held_out, sketch
 from facelet.runtime.errors import require
-from facelet.runtime.probe import machine, where
+from facelet.runtime.probe import processor, where
 from facelet.training.config import TrainConfig
 
 
@@ -62,7 +62,7 @@ def describe_data(data: Data) -> str:
 
 def describe_run(config: TrainConfig, faces: Faces, device: torch.device, world: int) -> dict[str, Any]:
     hardware = (
-        torch.cuda.get_device_name(device) if device.type == "cuda" else where(machine(), torch.get_num_threads())
+        torch.cuda.get_device_name(device) if device.type == "cuda" else where(processor(), torch.get_num_threads())
     )
     data = {
         "name": config.data.name,

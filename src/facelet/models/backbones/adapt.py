@@ -12,6 +12,9 @@ from facelet.runtime.errors import FaceletError, first_line, require
 from facelet.runtime.shapes import InputShape
 from facelet.runtime.signature import Preprocessing
 
+# PyTorch's default. With the 0.01 of torchvision's MobileNetV3, a short run ends on statistics that are far behind.
+_NORM_MOMENTUM = 0.1
+
 
 def face_embedder(
     features: nn.Module, config: BackboneConfig, shape: InputShape, mean: Sequence[float], std: Sequence[float]
@@ -26,6 +29,9 @@ def face_embedder(
         if shape.channels == 1:  # grey is equal in all three colours
             stem.weight = nn.Parameter(stem.weight.detach().sum(1, keepdim=True))
             stem.in_channels = 1
+    for norm in features.modules():
+        if isinstance(norm, nn.BatchNorm2d):
+            norm.momentum = _NORM_MOMENTUM
     if shape.channels == 1:
         mean = [sum(mean) / len(mean)]
         std = [sum(std) / len(std)]
