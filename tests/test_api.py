@@ -164,3 +164,11 @@ def test_a_study_runs_through_submitit(facelet):
     words += ["data=synthetic", "data.synthetic=40", "suite=synthetic", "export.crops=32", "export.min_cosine=0.9"]
     facelet("study", *words, "trainer.checks=1", "hydra/launcher=submitit_local", "seconds=0", "format=onnx")
     assert list(Path("study/jobs/.submitit").iterdir()) and "int8" in Path("study/study.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("content", "said"), [(b"head: [a\n", "not YAML"), (b"\xe9: 1\n", "UTF-8"), (b"", "must map keys to values")]
+)
+def test_a_bad_study_file_is_told_in_one_line(facelet, content, said):
+    Path("grid.yaml").write_bytes(content)
+    assert said in facelet.fails("study", "study=grid.yaml")

@@ -225,3 +225,20 @@ def test_a_real_mobilefacenet_is_one_fast_part(name):
     assert on_npu.delegation.left == []
     (in_micro,) = validate(path, target="tflite-micro", out="micro")[0].targets.values()
     assert in_micro.agreement.mean_cosine > 0.99
+
+
+def test_a_constant_that_is_reshaped_keeps_its_batch_of_one():
+    """As a position encoding does."""
+    graph = """
+        <ir_version: 8, opset_import: ["": 13]>
+        net (float[1, 3, 32, 32] x) => (float[1, 3072] y)
+        <float[3] code = {1, 200, 30}, int64[4] shape = {1, 3, 1, 1}, int64[2] flat = {1, 3072}>
+        {
+            position = Reshape(code, shape)
+            placed = Add(x, position)
+            y = Reshape(placed, flat)
+        }
+    """
+    onnx.save(onnx.parser.parse_model(graph), "placed.onnx")
+    trained = import_onnx(Embedder("placed.onnx", preprocessing=Preprocessing((0.0,), (1.0,))))
+    assert trained.backbone(torch.zeros(2, 3, 32, 32))[:, ::1024].tolist() == [[1, 200, 30]] * 2

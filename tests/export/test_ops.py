@@ -124,13 +124,13 @@ def test_a_library_backbone_goes_through_both_writers(library, name):
 
 
 @pytest.mark.parametrize(
-    ("library", "name"),
-    [("timm", "ghostnet_100"), ("torchvision", "mobilenet_v3_small"), ("timm", "mobilenetv3_small_100")],
+    ("library", "name", "steps"),
+    [("timm", "ghostnet_100", 200), ("torchvision", "mobilenet_v3_small", 300), ("timm", "mobilenetv3_small_100", 400)],
 )
-def test_a_library_backbone_trained_on_real_faces_passes_the_default_gate(library, name):
+def test_a_library_backbone_trained_on_real_faces_passes_the_default_gate(library, name, steps):
     """All three have squeeze-and-excitation."""
     backbone = {"name": library, "model": name, "stem_stride": 2}
     data = {"path": real("FACELET_DATA", "celeba/dev.zip")}
-    recipe = {"head": "none", "teacher": {"path": "facelet_xs"}, "augment": "flip", "batch": 64, "steps": 220}
+    recipe = {"head": "none", "teacher": {"path": "facelet_xs"}, "augment": "flip", "batch": 64, "steps": steps}
     run = train(backbone=backbone, size=32, data=data, trainer={"checks": 1}, **recipe)
     assert export(run, crops=256).files["int8.tflite"].cosine >= 0.99

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import yaml
 from matplotlib.figure import Figure
 from omegaconf import DictConfig, OmegaConf
 
@@ -20,7 +21,7 @@ from facelet.evaluation.suites import open_suite
 from facelet.report.page import PAGE, report_outputs, write_report
 from facelet.report.study import TITLE, Cell, study_plot, study_tables
 from facelet.runtime.embedder import Embedder
-from facelet.runtime.errors import require
+from facelet.runtime.errors import FaceletError, require
 from facelet.runtime.files import bundled
 from facelet.runtime.probe import latencies, processor, where
 from facelet.training.compose import LIST_KEYS
@@ -82,10 +83,19 @@ def _of_study_file(name: str) -> dict[str, str]:
     path = Path(name).expanduser()
     named = {each.stem: each for each in (bundled("configs") / "study").glob("*.yaml")}
     require(path.is_file() or name in named, f"study={name} is no file, nor one of {', '.join(named)}")
-    stored = OmegaConf.load(path if path.is_file() else named[name])
-    require(isinstance(stored, DictConfig), f"study={name} must map keys to values")
+    try:
+        stored = OmegaConf.load(path if path.is_file() else named[name])
+    except (yaml.YAMLError, UnicodeDecodeError) as error:
+        raise FaceletError(f"study={name} is not YAML in UTF-8: {' '.join(str(error).split())}") from None
+    require(stored and isinstance(stored, DictConfig), f"study={name} must map keys to values")
     keys = flattened(dict(OmegaConf.to_container(stored)))  # type: ignore[arg-type]
-    return {key: ",".join(map(str, value)) if isinstance(value, list) else str(value) for key, value in keys.items()}
+    return {key: _as_typed(value) for key, value in keys.items()}
+
+
+def _as_typed(value: object) -> str:
+    if isinstance(value, list):
+        return ",".join(map(_as_typed, value))
+    return "null" if value is None else str(value)
 
 
 def _cells(planned: list[Planned], steps: Steps, seconds: float) -> list[Cell]:

@@ -42,6 +42,6 @@ def command(
             line = plain(f"{path}: {', '.join(faces) or str(report['reason']).removeprefix(f'{path}: ')}")
             if report.get("smallest", 0) > recognizer.quality.min_side and not smallest:
                 line += f" [faces under {report['smallest']} px were not sought: see --smallest]"
-            typer.echo(json.dumps({"image": str(path)} | report) if as_json else line)
+            typer.echo(json.dumps({"image": str(path), **report}) if as_json else line)
     if errors:
         raise FaceletError(errors[0] + f" (and {len(errors) - 1} more)" * (len(errors) > 1))

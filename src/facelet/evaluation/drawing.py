@@ -52,6 +52,9 @@ def legend(figure: Figure, colours: dict[str, Any], extra: Sequence[Line2D] = ()
 def log_axis(axes: Axes, label: str) -> None:
     axes.set(xscale="log", xlabel=plain_text(label))
     low, high = axes.get_xlim()
+    if high < 2 * low:  # a narrower axis would make timing noise look like a difference
+        middle = (low * high) ** 0.5
+        axes.set_xlim(middle / 2**0.5, middle * 2**0.5)
     axes.xaxis.set(
         major_locator=LogLocator(subs=(1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 4, 5, 7)),
         major_formatter=StrMethodFormatter("{x:g}"),
@@ -67,7 +70,7 @@ def name_points(axes: Axes, labels: Sequence[tuple[str, float, float, Any]]) -> 
     taken = [Bbox.from_bounds(x - 5, y - 5, 10, 10) for x, y in map(axes.transData.transform, marks)]
     for text, x, y, colour in labels:
         label = axes.annotate(plain_text(text), (x, y), (0, 0), textcoords="offset points", fontsize=8, va="center")
-        label.set(color=colour, in_layout=False)
+        label.set(color=colour, in_layout=False, bbox={"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.5})
         tried = []
         for offset in _OFFSETS:
             label.set(position=offset, horizontalalignment="left" if offset[0] > 0 else "right")

@@ -143,7 +143,8 @@ def _check(network: OnnxNetwork, file: Embedder) -> None:
     try:
         own = unit(raw_embeddings(network, file.shape, crops))
     except (RuntimeError, TypeError, ValueError, KeyError, IndexError) as error:
-        raise NotImportable(f"{file.path.name} cannot be imported: {first_line(error)}") from None
+        reason = f"facelet cannot rebuild {file.path.name} for any number of images ({first_line(error)})"
+        raise NotImportable(reason) from None
     cosine = float((own * file.embed(crops)).sum(1).min())
     if not cosine >= _SAME_COSINE:
         raise NotImportable(f"{file.path.name} cannot be imported: the copy's cosine to it is {cosine:.4f}")

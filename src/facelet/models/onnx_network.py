@@ -60,12 +60,23 @@ def _gain(weight: Tensor) -> Tensor:
     return (2 ** (2 * size).clamp_min(1e-30).log2().round()).float()
 
 
+def _per_image(structure: Structure) -> set[str]:
+    """The tensors that grow with the batch. The others, such as a position encoding, are the same for any."""
+    names = {structure.input}
+    for node in structure.nodes:
+        reads_one = any(isinstance(given, str) and given in names for given in node.inputs)
+        if node.operator == "Expand" or (reads_one and node.operator != "Shape"):
+            names.update(node.outputs)
+    return names
+
+
 class _Layer(nn.Module):
     gain: Tensor
 
-    def __init__(self, node: Node, weights: dict[int, Tensor]) -> None:
+    def __init__(self, node: Node, weights: dict[int, Tensor], *, per_image: bool) -> None:
         super().__init__()
         self.node = node
+        self.per_image = per_image
         # Shapes and axes stay on the CPU, wherever the module goes.
         self.settings = {
             place: torch.tensor(given["value"], dtype=torch.int64 if given["integer"] else torch.float32)
@@ -94,7 +105,7 @@ class _Layer(nn.Module):
             attributes["outputs"] = len(node.outputs)
         elif node.operator in ("Reshape", "Expand") and 1 in self.settings and inputs[0].is_floating_point():
             first, *rest = inputs[1].tolist()
-            if first > 0 and first % batch == 0:  # a fixed batch is written into the shape
+            if self.per_image and first > 0 and first % batch == 0:  # a fixed batch is written into the shape
                 inputs[1] = torch.tensor([first // batch * images, *rest], device="cpu")
         return OPERATORS[node.operator](*inputs, **attributes)
 
@@ -114,10 +125,12 @@ class OnnxNetwork(nn.Module):
         self.plan = structure
         self.normalise = Normalise(Preprocessing(tuple(structure.mean), tuple(structure.std), structure.bgr))
         self.layers = nn.ModuleDict()
+        per_image = _per_image(structure)
         for position, node in enumerate(structure.nodes):
             name = layer_name(node, position)
             keys = {place: f"layers.{name}.input{place}" for place in range(len(node.inputs))}
-            self.layers[name] = _Layer(node, {place: state[key] for place, key in keys.items() if key in state})
+            weights = {place: state[key] for place, key in keys.items() if key in state}
+            self.layers[name] = _Layer(node, weights, per_image=node.outputs[0] in per_image)
         self._last_reader = {given: node for node in structure.nodes for given in node.inputs if isinstance(given, str)}
         text = bytearray(json.dumps(asdict(structure)).encode())
         self.register_buffer(STRUCTURE, torch.frombuffer(text, dtype=torch.uint8))

@@ -124,8 +124,8 @@ def slice_(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = Non
 def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     if indices.ndim == 0:
         return x.select(axis, int(indices))
-    require(indices.ndim == 1, "Gather takes one index or a list of them")
-    return x.index_select(axis, indices.to(x.device) % x.shape[axis])
+    chosen = x.index_select(axis, indices.flatten().to(x.device) % x.shape[axis])
+    return chosen if indices.ndim == 1 else chosen.unflatten(axis, indices.shape)
 
 
 def split(x: Tensor, split: Any = None, *, outputs: int, axis: int = 0, **_: Any) -> Sequence[Tensor]:
