@@ -141,6 +141,7 @@ KNOWN = {
 
 
 @pytest.mark.parametrize(("peer", "suites"), [("edgeface_xxs", "lfw,lfw@16,cfp_fp"), ("mobilefacenet_foamliu", "lfw")])
+@pytest.mark.long
 def test_peers_score_as_known(facelet, peer, suites):
     real("FACELET_MODELS", f"{peer}.onnx")
     real("FACELET_DATA", "lfw/lfw-112.zip")

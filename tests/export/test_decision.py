@@ -86,6 +86,7 @@ def test_unlabelled_photos_serve_as_strangers(trained_run, tmp_path, facelet):
     assert 0.002 < accepted.mean() < 0.03
 
 
+@pytest.mark.long
 def test_a_fine_tune_on_25_people_identifies_them_and_no_stranger(tmp_path, facelet):
     archive = zipfile.ZipFile(real("FACELET_DATA", "celeba/dev.zip"))
     photos = {}

@@ -127,6 +127,7 @@ def test_a_library_backbone_goes_through_both_writers(library, name):
     ("library", "name", "steps"),
     [("timm", "ghostnet_100", 200), ("torchvision", "mobilenet_v3_small", 300), ("timm", "mobilenetv3_small_100", 400)],
 )
+@pytest.mark.long
 def test_a_library_backbone_trained_on_real_faces_passes_the_default_gate(library, name, steps):
     """All three have squeeze-and-excitation."""
     backbone = {"name": library, "model": name, "stem_stride": 2}
