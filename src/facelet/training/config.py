@@ -113,6 +113,8 @@ class TrainConfig(StatedPreprocessing):
     optim: OptimConfig = field(default_factory=OptimConfig)
     init: str | None = None
     """Start from this run, checkpoint, zoo model, export or ONNX file, with its backbone and size, and a new head."""
+    prune: str | None = None
+    """Start from this larger FaceletNet of the same input size, cut down to `backbone`."""
     compatible_with: str | None = None
     """Distil into this model's embedding space, so that what it enrolled still matches. By default that of `init`."""
     teacher: TeacherConfig = field(default_factory=TeacherConfig)
@@ -134,6 +136,7 @@ class TrainConfig(StatedPreprocessing):
     def __post_init__(self) -> None:
         if not self.init:  # which brings its own
             check_backbone(self.backbone, self.shape)
+        require(not (self.init and self.prune), "give init or prune, not both")
         known = self.head.name in (*HEADS, "none") or ":" in self.head.name
         require(known, f"head.name={self.head.name} is not one of {', '.join(HEADS)}, none")
         for key, plugin in {"sampler": self.sampler, **{f"losses.{k}": v for k, v in self.losses.items()}}.items():

@@ -32,6 +32,7 @@ from facelet.training.changes import changes
 from facelet.training.clock import Clock
 from facelet.training.compose import compose
 from facelet.training.config import DEFAULT_EPOCHS, TrainConfig
+from facelet.training.contrast import Centres
 from facelet.training.folder import CHANGES, RunFolder
 from facelet.training.hardware import can_compile, choose_hardware
 from facelet.training.launch import make_trainer, on_every_rank
@@ -57,7 +58,7 @@ def train(
     """Train, or resume, and return the run folder.
 
     By default the companions are the experiments in `together`. Of each, only name, out, size, backbone, head,
-    optim, init and compatible_with count: the rest is shared.
+    optim, init, prune and compatible_with count: the rest is shared.
     """
     companions = companions or [compose(f"experiment={name}") for name in config.together]
     names = [each.label for each in (config, *companions)]
@@ -98,10 +99,11 @@ def _run(
 
     torch.manual_seed(config.seed)
     students = [Student(each, len(faces.people), device, hardware.dtype) for each in configs]
-    cache = teacher.cache(faces, device) if teacher and not online else None
+    cache = teacher.cache(faces, device) if teacher and (config.teacher.contrast or not online) else None
+    centres = Centres.of(faces, cache) if cache and config.teacher.contrast else None
     sample = _teacher_sample(teacher, cache, faces, device) if teacher else None
     for student in students:
-        student.begin(faces, sample)
+        student.begin(faces, sample, centres)
     tuned = [student for student in students if student.config.init and trainer.is_global_zero]
     judging = HeldOutSets(data, general=True) if tuned else held_out
     before = {student: _verify(student, judging) for student in tuned if not (folder.of(student) / CHANGES).exists()}
@@ -111,7 +113,7 @@ def _run(
     size = min(CROP, max(each.shape.side for each in (*students, *([teacher] if teacher and online else ()))))
     sampler = _sampler(configs, data, yaw, config.batch // views, trainer)
     sampler.resume(clock.step, clock.images // config.batch)
-    batches = Batches(faces, size, sampler, yaw, cache)
+    batches = Batches(faces, size, sampler, yaw, None if online else cache)
     training = Training(students, batches, teacher if online else None, clock, views)
     if any(student.head for student in students):
         require(len(faces.people) > 1, f"a head needs two or more people, and there are {describe_data(data)}")
@@ -124,7 +126,12 @@ def _run(
     provenance = describe_run(config, faces, device, trainer.world_size)
     provenance["data"] |= leaks
     provenance |= {"precision": hardware.precision, "students": len(students)}
-    provenance["teacher"] = teacher and {"name": teacher.name, "online": online, "views": views}
+    provenance["teacher"] = teacher and {
+        "name": teacher.name,
+        "online": online,
+        "views": views,
+        "contrast": config.teacher.contrast,
+    }
     monitor = Monitor(training, folder, held_out, provenance)
     trainer.callbacks += [monitor, *callbacks]  # type: ignore[attr-defined]
 

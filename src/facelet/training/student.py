@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,7 +15,7 @@ from facelet.data.pack import UNLABELLED
 from facelet.models.backbones import BACKBONES, BackboneConfig, build_backbone
 from facelet.models.heads import Classifier, Loss, build_head, l2_normalize
 from facelet.models.importers import import_onnx, onnx_source
-from facelet.models.inference import autocast, raw_embeddings
+from facelet.models.inference import as_tensor, autocast, raw_embeddings
 from facelet.models.stated import open_file
 from facelet.models.weights import Trained, load_trained
 from facelet.runtime.errors import require
@@ -22,10 +23,12 @@ from facelet.runtime.images import CROP
 from facelet.runtime.plugins import built
 from facelet.runtime.shapes import InputShape
 from facelet.training.config import TrainConfig
+from facelet.training.contrast import Centres, Contrast
 from facelet.training.optim import build_optimizers
+from facelet.training.pruning import check_pruning, prune
 from facelet.training.teacher import Projection, at_size
 
-_SAMPLE = 4096  # crops that a fine-tuned model embeds, to place its new head
+_SAMPLE = 4096  # crops that a fine-tuned model embeds, to place its new head, and that a pruned one is fitted on
 
 
 def starting_point(config: TrainConfig) -> Trained:
@@ -82,6 +85,11 @@ class Student(nn.Module):
         self._compatible = _compatible_model(config, start)
         self.inputs = {"init": start.fingerprint} if config.init else {}
         """The hash of each model that this one starts from or is tied to, by its key."""
+        self._larger = load_trained(config.prune) if config.prune else None
+        if self._larger:
+            check_pruning(self._larger, start)
+            self.parent = self._larger.training
+            self.inputs["prune"] = self._larger.fingerprint
         if self._compatible:
             self.inputs["compatible_with"] = self._compatible.fingerprint
         self.backbone = start.backbone.train()
@@ -93,6 +101,7 @@ class Student(nn.Module):
         self.head = build_head(config.head, self.architecture.embedding, classes)
         self.losses = nn.ModuleDict({name: _own_loss(name, keys) for name, keys in config.losses.items()})
         self.projection: Projection | None = None
+        self.contrast: Contrast | None = None
         layout = torch.channels_last if self.architecture.name in BACKBONES else torch.contiguous_format
         self.to(device=device, memory_format=layout)  # type: ignore[call-overload]
         others = nn.ModuleList([*filter(None, [self.head]), self.losses])
@@ -115,7 +124,7 @@ class Student(nn.Module):
             for group in optimizer.param_groups:
                 group["lr"] = self.rate
 
-    def begin(self, faces: Faces, teacher: Tensor | None) -> None:
+    def begin(self, faces: Faces, teacher: Tensor | None, centres: Centres | None = None) -> None:
         """Fit what depends on the data. `teacher` has its embeddings of `faces.sample(len(teacher))`."""
         chosen = faces.sample(_SAMPLE if teacher is None else len(teacher))
 
@@ -123,21 +132,33 @@ class Student(nn.Module):
         def embedded(backbone: nn.Module, shape: InputShape) -> Tensor:
             return torch.from_numpy(raw_embeddings(backbone.eval(), shape, faces.take(chosen, min(CROP, shape.side))))
 
-        if self.config.init and isinstance(self.head, Classifier):
+        if self._larger:
+            self._prune(self._larger, faces)
+        is_trained = self.config.init or self.config.prune
+        if is_trained and isinstance(self.head, Classifier):
             # Random centres would tear the trained embedding apart in the first steps.
             labels = torch.from_numpy(faces.labels[chosen])
             labelled = labels != UNLABELLED
-            centres = self.head.centres.data
+            classes = self.head.centres.data
             start = embedded(self.averaged, self.shape)
-            sums = torch.zeros(centres.shape).index_add_(0, labels[labelled], start[labelled])
-            centres.copy_(l2_normalize(sums).where(sums.any(1, keepdim=True), centres.cpu()))
+            sums = torch.zeros(classes.shape).index_add_(0, labels[labelled], start[labelled])
+            classes.copy_(l2_normalize(sums).where(sums.any(1, keepdim=True), classes.cpu()))
         if teacher is not None:
             space = None
             if self._compatible:
                 space = embedded(self._compatible.backbone.to(self.rate.device), self._compatible.shape)
-            elif self.config.init:
+            elif is_trained:
                 space = embedded(self.averaged, self.shape)
             self.projection = Projection(teacher, self.architecture.embedding, space).to(self.rate.device)
+            self.contrast = Contrast(centres, self.projection) if centres else None
+
+    def _prune(self, larger: Trained, faces: Faces) -> None:
+        order = np.random.default_rng(0).permutation(faces.sample(_SAMPLE))
+        pixels = as_tensor(faces.take(order, self.shape.side), self.shape, torch.device("cpu"))
+        pruned = build_backbone(self.architecture, self.shape)
+        prune(larger.backbone, pruned, pixels)
+        self.backbone.load_state_dict(pruned.state_dict())
+        self.averaged.load_state_dict(pruned.state_dict())
 
     def schedule(self, step: int, progress: float) -> None:
         optim = self.config.optim
@@ -168,7 +189,11 @@ class Student(nn.Module):
             loss = loss + self.config.losses[name].get("weight", 1.0) * stats[name]
         if target is not None:
             stats["teacher_cosine"] = (unit * target).sum(1).mean()
-            loss = loss + (self.config.teacher.weight if self.head else 1) * (1 - stats["teacher_cosine"])
+            distillation = 1 - stats["teacher_cosine"]
+            if self.contrast:
+                stats["contrast"] = self.contrast(unit, labels, target)
+                distillation = distillation + self.config.teacher.contrast * stats["contrast"]
+            loss = loss + (self.config.teacher.weight if self.head else 1) * distillation
         if self.anchor is not None:
             fitted = at_size(pixels, self.shape)
             with autocast(pixels.device, self.precision):
@@ -205,7 +230,11 @@ class Student(nn.Module):
 
     def trained(self, training: dict[str, Any]) -> Trained:
         """The averaged weights, which are the run's result."""
-        start = {"init": self.parent} if self.config.init else {"imagenet": bool(self.config.backbone.pretrained)}
+        start: dict[str, Any] = {"imagenet": bool(self.config.backbone.pretrained)}
+        if self.config.init:
+            start = {"init": self.parent}
+        elif self._larger:
+            start = {"init": self.parent, "pruned": self._larger.name}
         own = {"head": self.config.head.name, "synthetic": training["synthetic"] or self.parent.get("synthetic", False)}
         if self._compatible:
             own["compatible_with"] = self._compatible.fingerprint

@@ -51,11 +51,15 @@ class TeacherConfig:
     """In how many steps each face of an online teacher's is used, degraded anew. By default 4 on a CPU, 1 on a GPU."""
     weight: float = 30.0
     """Of the distillation loss, beside a head's."""
+    contrast: float = 0.0
+    """The weight, within that, of a margin loss against the teacher's mean embedding of each person."""
 
     def __post_init__(self) -> None:
         require(self.mode in MODES, f"teacher.mode={self.mode} is not one of {', '.join(MODES)}")
         require(self.views is None or 1 <= self.views <= 16, f"teacher.views must be from 1 to 16, not {self.views}")
         require(self.weight > 0, f"teacher.weight must be positive, not {self.weight}")
+        require(self.contrast >= 0, f"teacher.contrast must not be negative, not {self.contrast}")
+        require(self.path or not self.contrast, "teacher.contrast needs a teacher, such as teacher=edgeface_xs")
         require({len(self.mean), len(self.std)} <= {1, 3}, "teacher.mean and teacher.std need one or three values")
         require(all(self.std), "teacher.std must not be zero")
 

@@ -1,0 +1,185 @@
+"""Start a small FaceletNet from a larger, trained one.
+
+Layer by layer, the small network is fitted by least squares to what the large one computes (He et al. 2017). Channels
+behind an activation are selected. The trunk that residual blocks add to is linear, so it keeps its main directions.
+"""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from facelet.models.blocks import Conv, Residual
+from facelet.models.weights import Trained
+from facelet.runtime.errors import require
+
+_ROWS = 60_000  # positions that one regression is fitted on
+_SENSITIVITY_CROPS = 256
+_CHUNK = 64
+_RIDGE = 1e-3
+
+
+@dataclass
+class _Match:
+    """A block of the small network, and the blocks of the large one whose work it takes over."""
+
+    small: nn.Module
+    large: nn.Module
+    dropped: list[nn.Module] = field(default_factory=list)
+
+    def large_output(self, x: Tensor) -> Tensor:
+        y: Tensor = nn.Sequential(self.large, *self.dropped)(x)
+        return y.reshape(*y.shape[:2], 1, 1) if y.ndim == 2 else y
+
+
+def _convs(block: nn.Module) -> list[Conv]:
+    return [layer for layer in block.modules() if isinstance(layer, Conv)]
+
+
+def _kind(block: nn.Module) -> tuple[object, ...]:
+    return type(block), *((layer.conv.kernel_size, layer.conv.stride) for layer in _convs(block))
+
+
+def _match_blocks(small: nn.Module, large: nn.Module) -> list[_Match]:
+    waiting = list(small.children())
+    matches: list[_Match] = []
+    for block in large.children():
+        if waiting and _kind(block) == _kind(waiting[0]):
+            matches.append(_Match(waiting.pop(0), block))
+        else:
+            require(isinstance(block, Residual), "prune needs a model with the same stages, and as many blocks or more")
+            matches[-1].dropped.append(block)
+    for match in matches:
+        pairs = zip(_convs(match.small), _convs(match.large), strict=True)
+        wide_enough = all(own.conv.out_channels <= theirs.conv.out_channels for own, theirs in pairs)
+        require(wide_enough, "prune needs a model that is as wide as the backbone or wider, in every layer")
+    return matches
+
+
+def check_pruning(large: Trained, small: Trained) -> None:
+    require(large.config.name == small.config.name == "faceletnet", "prune takes one FaceletNet to another")
+    require(large.shape == small.shape, f"prune keeps the input, and {large.name}'s is {large.shape}: give that size")
+    require(
+        large.config.activation == small.config.activation, f"prune keeps the activation, {large.config.activation}"
+    )
+    _match_blocks(small.backbone, large.backbone)
+
+
+def _rows(maps: Tensor) -> Tensor:
+    """(N, C, H, W) to (N * H * W, C)."""
+    return maps.movedim(1, -1).flatten(0, -2).double()
+
+
+def _enough(maps: Tensor) -> int:
+    """How many crops give `_ROWS` positions."""
+    return max(1, _ROWS // maps[0, 0].numel())
+
+
+def _sensitivities(matches: list[_Match], pixels: Tensor) -> list[Tensor]:
+    """For each match's output, a (C, C) matrix that turns an error there into about the embedding's."""
+    outputs = [pixels.clone().requires_grad_()]
+    with torch.enable_grad():
+        for match in matches:
+            outputs.append(match.large_output(outputs[-1]))
+        probe = (F.normalize(outputs[-1]) * torch.randn_like(outputs[-1])).sum()
+        gradients = torch.autograd.grad(probe, outputs[1:-1])
+    roots = []
+    for gradient in gradients:
+        values, vectors = torch.linalg.eigh(_rows(gradient).T.cov())
+        roots.append(vectors * (values / values.mean()).clamp_min(0).sqrt() @ vectors.T)
+    return [*roots, torch.eye(outputs[-1].shape[1], dtype=torch.float64)]
+
+
+def _select(hidden: Tensor, wanted: Tensor, count: int) -> Tensor:
+    """hidden: (M, C). wanted: (M, D). Greedily, the `count` channels that together predict `wanted` best."""
+    channels = hidden.shape[1]
+    covariance = torch.cat([hidden, wanted], 1).T.cov()[:channels]
+    floor = _RIDGE * covariance.diagonal().mean()
+    chosen: list[int] = []
+    for _ in range(count):
+        gain = covariance[:, channels:].square().sum(1) / (covariance.diagonal() + floor)
+        gain[chosen] = -1
+        best = int(gain.argmax())
+        chosen.append(best)
+        covariance -= covariance[:, best, None] * covariance[best] / (covariance[best, best] + floor)
+    return torch.tensor(chosen)
+
+
+def _main_directions(trunk: Tensor, sensitivity: Tensor, count: int) -> Tensor:
+    """trunk: (M, C). Gives (count, C), turned at random so that the new channels have like variances."""
+    weighted = trunk @ sensitivity
+    main = torch.linalg.eigh(weighted.T.cov()).eigenvectors[:, -count:]
+    rotation = torch.linalg.qr(torch.randn(count, count, dtype=torch.float64)).Q
+    projection: Tensor = rotation @ main.T @ sensitivity
+    return projection * trunk.var(0).mean().sqrt() / (trunk @ projection.T).var(0).mean().sqrt()
+
+
+def _copy_channels(small: Conv, large: Conv, channels: Tensor) -> None:
+    state = large.state_dict()
+    small.load_state_dict({key: value[channels] if value.ndim else value for key, value in state.items()})
+
+
+def _regress(layer: Conv, like: Conv, x: Tensor, wanted: Tensor) -> None:
+    """Make `layer` give `wanted` (M, C) before its activation, with weights as large as those of `like`."""
+    conv = layer.conv
+    padding = (conv.padding[1], conv.padding[1], conv.padding[0], conv.padding[0])
+    padded = F.pad(x, [int(usual) + extra for usual, extra in zip(padding, layer.extra, strict=True)])
+    patches = _rows(F.unfold(padded, conv.kernel_size, stride=conv.stride))
+    centred = patches - patches.mean(0)
+    gram = centred.T @ centred
+    gram.diagonal().add_(_RIDGE * gram.diagonal().mean())
+    weight = torch.linalg.solve(gram, centred.T @ wanted).T
+    # The norm undoes any scale, but the scale sets how fast the layer learns.
+    scale = like.conv.weight.square().mean().sqrt() / weight.square().mean(1).sqrt().clamp_min(1e-9)
+    conv.weight.copy_((weight * scale[:, None]).reshape(conv.weight.shape))
+    outputs = patches @ weight.T * scale
+    assert layer.norm.running_mean is not None
+    assert layer.norm.running_var is not None
+    layer.norm.running_mean.copy_(outputs.mean(0))
+    layer.norm.running_var.copy_(outputs.var(0))
+    layer.norm.weight.copy_((outputs.var(0) + layer.norm.eps).sqrt() / scale)
+    layer.norm.bias.copy_(wanted.mean(0))
+
+
+def _fit_block(match: _Match, small_input: Tensor, large_input: Tensor, wanted: Tensor) -> None:
+    """The inputs are (N, C, H, W). wanted: (M, C), the block's output at each position."""
+    *small_hidden, small_last = _convs(match.small)
+    *large_hidden, large_last = _convs(match.large)
+    if isinstance(match.small, Residual):
+        wanted = wanted - _rows(small_input)
+    chosen = _select(_rows(nn.Sequential(*large_hidden)(large_input)), wanted, small_last.conv.in_channels)
+    first = large_hidden[0]
+    before_activation = first.norm(first.conv(F.pad(large_input, first.extra)))
+    _regress(small_hidden[0], first, small_input, _rows(before_activation[:, chosen]))
+    for small, large in zip(small_hidden[1:], large_hidden[1:], strict=True):  # depthwise
+        _copy_channels(small, large, chosen)
+    _regress(small_last, large_last, nn.Sequential(*small_hidden)(small_input), wanted)
+
+
+@torch.no_grad()
+def prune(large: nn.Module, small: nn.Module, pixels: Tensor) -> None:
+    """Set the weights of `small`. pixels: (N, C, H, W), 0 to 255, some thousands of training crops."""
+    matches = _match_blocks(small.eval(), large.eval())
+    sensitivities = _sensitivities(matches, pixels[:_SENSITIVITY_CROPS])
+    small_input = large_input = pixels
+    for index, match in enumerate(matches):
+        large_output = torch.cat([match.large_output(part) for part in large_input.split(_CHUNK)])
+        used = _enough(large_output)
+        trunk = _rows(large_output[:used])
+        channels = _convs(match.small)[-1].conv.out_channels
+        if index == 0:
+            chosen = _select(trunk, trunk @ sensitivities[0], channels)
+            _copy_channels(_convs(match.small)[0], _convs(match.large)[0], chosen)
+            projection = torch.eye(trunk.shape[1], dtype=torch.float64)[chosen]
+        else:
+            if not isinstance(match.small, Residual):  # a new trunk, which lasts through the residual blocks after it
+                last = index
+                end = large_output[:used]
+                while last + 1 < len(matches) and isinstance(matches[last + 1].small, Residual):
+                    last += 1
+                    end = matches[last].large_output(end)
+                projection = _main_directions(_rows(end), sensitivities[last], channels)
+            _fit_block(match, small_input[:used], large_input[:used], trunk @ projection.T)
+        small_input = torch.cat([match.small(part) for part in small_input.split(_CHUNK)])
+        large_input = large_output
