@@ -31,6 +31,7 @@ def test_ranks_share_each_epoch_without_repeats():
 def test_weights_fill_their_share_of_a_batch():
     batch = Shuffled(LABELS, 40, 0, favoured=np.arange(len(LABELS)) == 5, favoured_share=0.25)(3)
     assert len(batch) == 40 and (batch == 5).sum() in (10, 11)
+    assert (batch[-10:] == 5).all()  # the rows that are blended
 
 
 def test_an_epoch_stays_whole_when_the_number_of_ranks_changes():

@@ -37,8 +37,8 @@ class _Scoring:
     """Exported files or folders of them, runs, checkpoints, zoo models, eigenfaces, or presets such as edgeface_xxs."""
     suite: list[str] = field(default_factory=lambda: ["lfw"])
     """lfw, cfp_fp, cfp_ff, cplfw, calfw, vggface2_pose, pose, strangers, dev, dev_pose, dev_profiles, synthetic, or the
-    path of a .bin pack, a pair list or identity folders. Add @16 (pixels), @dark, @angle, @distance, @identify,
-    @strangers or @disguised for a split. Empty only times."""
+    path of a .bin pack, a pair list or identity folders. Add @16 (pixels), @dark, @angle, @profiles, @distance,
+    @identify, @strangers or @disguised for a split. Empty only times."""
     out: str = "results"
     images: str | None = None
     """Where the suite's photos are, if not in FACELET_DATA or beside the pair list."""

@@ -46,7 +46,8 @@ class Sampler(ABC):
 class Shuffled(Sampler):
     """Every image once an epoch, or as often as its weight says.
 
-    A share `favoured_share` of each batch is drawn in proportion to `favoured` instead.
+    A share `favoured_share` of each batch is drawn in proportion to `favoured` instead. Those few images come
+    round so often that a model learns them by heart, so they go last, in the rows that augmentation blends.
     """
 
     def __init__(
@@ -92,7 +93,7 @@ class Shuffled(Sampler):
             return chosen
         random = self.generator(1, step, self.rank)
         drawn = np.searchsorted(self._cumulative, random.random(self._drawn) * self._cumulative[-1])
-        return random.permutation(np.r_[chosen, drawn])
+        return np.r_[chosen, drawn]
 
 
 class PKSampler(Sampler):

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import shutil
 import tarfile
 import zipfile
@@ -15,6 +16,8 @@ from typing import Any
 
 from facelet.runtime.errors import FaceletError, first_line, require
 from facelet.runtime.images import MAX_FILE_BYTES, SUFFIXES
+
+_LITTER = re.compile(r"/(\.|__MACOSX/|@eaDir/)")
 
 
 def is_photo(name: str) -> bool:
@@ -29,7 +32,7 @@ def is_archive(path: Path) -> bool:
 
 def is_litter(name: str) -> bool:
     """What operating systems and tools leave among photos."""
-    return any(part.startswith(".") or part in ("__MACOSX", "@eaDir") for part in name.split("/"))
+    return _LITTER.search(f"/{name}/") is not None
 
 
 class Store(ABC):

@@ -125,10 +125,8 @@ def check_held_out(training: Faces, held_out: Faces) -> float:
     return round(share, 3)
 
 
-def _benchmarks(faces: Faces) -> Iterator[tuple[str, _Sample]]:
+def _benchmarks() -> Iterator[tuple[str, _Sample]]:
     """Those that are at hand."""
-    if faces.synthetic:
-        return
     for name, title in BENCHMARKS.items():
         with contextlib.suppress(FaceletError):
             yield title, _Sample(Faces.of([benchmark_crops(name)]))
@@ -136,10 +134,10 @@ def _benchmarks(faces: Faces) -> Iterator[tuple[str, _Sample]]:
 
 def benchmark_people(faces: Faces) -> dict[str, int]:
     """How many of a sample of these people are in each benchmark, for those that have any."""
+    if faces.synthetic:
+        return {}
     own = _Sample(faces)
-    counts = {
-        title: int((own.sharing_photos(each) | own.sharing_faces(each)).sum()) for title, each in _benchmarks(faces)
-    }
+    counts = {title: int((own.sharing_photos(each) | own.sharing_faces(each)).sum()) for title, each in _benchmarks()}
     return {title: count for title, count in counts.items() if count}
 
 
@@ -151,22 +149,25 @@ def _named_like_benchmarks(faces: Faces) -> list[str]:
     return [*found, "LFW"] if names & in_lfw else found
 
 
-def _alike_benchmarks(faces: Faces) -> list[str]:
-    own, found = _Sample(faces), []
-    for title, benchmark in _benchmarks(faces):
+def _alike_benchmarks(faces: Faces, benchmarks: dict[str, _Sample]) -> list[str]:
+    own = _Sample(faces)
+    found = []
+    for title, benchmark in benchmarks.items():
         by_face = own.sharing_faces(benchmark)
         if own.sharing_photos(benchmark).any() or (by_face.sum() > 1 and by_face.mean() > _CHANCE):
             found.append(title)
     return found
 
 
-def refuse_test_data(faces: Faces) -> None:
+def refuse_test_data(*sets: Faces | None) -> None:
     """Calibrating on a benchmark would flatter the figures that are then published on it."""
-    shared = _named_like_benchmarks(faces) or _alike_benchmarks(faces)
-    require(
-        not shared,
-        f"the data holds photos of {' and '.join(shared)}, which is for reporting only: calibrate on training crops",
-    )
+    benchmarks = cache(lambda: dict(_benchmarks()))
+    for faces in dict.fromkeys(filter(None, sets)):
+        shared = _named_like_benchmarks(faces)
+        if not shared and not faces.synthetic:
+            shared = _alike_benchmarks(faces, benchmarks())
+        holds = f"the data holds photos of {' and '.join(shared)}"
+        require(not shared, f"{holds}, which is for reporting only: calibrate on training crops")
 
 
 def _digests(faces: Faces) -> Iterator[str]:

@@ -179,6 +179,17 @@ def _sweep(block: Callable[[_Rows, _Rows], Floats], who: NDArray[np.int32], cut:
     return Scores(*found, histogram, int(who.max()) + 1)
 
 
+class PairCounts(NamedTuple):
+    genuine: int
+    impostors: int
+
+
+def pair_counts(labels: Labels) -> PairCounts:
+    photos = np.bincount(labels)
+    genuine = int((photos * (photos - 1) // 2).sum())
+    return PairCounts(genuine, math.comb(len(labels), 2) - genuine)
+
+
 def all_pairs(
     embeddings: Floats, labels: Labels, crowding: Crowding | Matcher | None = None, probes: Floats | None = None
 ) -> Scores:
@@ -196,11 +207,9 @@ def all_pairs(
             scores -= crowding.surcharge(traits[0][rows, None], traits[1][columns])
         return scores
 
-    counts = np.bincount(labels)
-    genuine = int((counts * (counts - 1) // 2).sum())
+    genuine, impostors = pair_counts(labels)
     require(len(labels) <= MAX_IMAGES, f"{len(labels):,} images are over the limit of {MAX_IMAGES:,} for all pairs")
     require(genuine <= MAX_GENUINE, f"over the limit of {MAX_GENUINE:,} genuine pairs")
-    impostors = math.comb(len(labels), 2) - genuine
     who = labels.astype(np.int32)
     wanted = min(impostors, int(1.5 * max(FARS) * impostors) + 1000)
     # A sample says where those begin. If it guesses too high, the histogram tells a second pass.

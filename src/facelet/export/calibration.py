@@ -18,10 +18,11 @@ from facelet.runtime.errors import require
 from facelet.runtime.images import CROP, Pixels
 
 MIN_CROPS = 16
-USUAL_CROPS = 1024
+USUAL_CROPS = 512
 
-_FULL_EFFORT_MACS = 80e6  # a larger network gets fewer crops and a smaller cohort, down to this share:
-_LEAST_EFFORT = 0.375
+_FULL_EFFORT_MACS = 80e6  # a larger network gets fewer crops and a smaller cohort, down to these:
+_FEWEST_CROPS = 384
+_SMALLEST_COHORT = 3072
 _AMPLE_CROPS = 4096
 _AMPLE_STEPS = 400
 _JUDGED_WITHOUT_PEOPLE = 256
@@ -40,8 +41,7 @@ class Calibration:
     """Of the network, once that is known."""
 
     def check(self) -> None:
-        for faces in dict.fromkeys(filter(None, (self.faces, self.evidence.held_out, self.evidence.others))):
-            refuse_test_data(faces)
+        refuse_test_data(self.faces, self.evidence.held_out, self.evidence.others)
         require(MIN_CROPS <= self.wanted <= 16384, f"crops must be from {MIN_CROPS} to 16384, not {self.crops}")
         enough = len(self.faces) >= MIN_CROPS
         require(enough, f"calibration needs at least {MIN_CROPS} crops, and the data has {len(self.faces)}")
@@ -49,15 +49,16 @@ class Calibration:
 
     def for_network(self, macs: int) -> "Calibration":
         sized = replace(self, macs=macs)
-        return replace(sized, evidence=replace(self.evidence, usual_cohort=round(USUAL_COHORT * sized._effort)))
+        cohort = max(_SMALLEST_COHORT, round(USUAL_COHORT * sized._effort))
+        return replace(sized, evidence=replace(self.evidence, usual_cohort=cohort))
 
     @property
     def _effort(self) -> float:
-        return float(np.clip(_FULL_EFFORT_MACS / max(1, self.macs), _LEAST_EFFORT, 1))
+        return min(1.0, _FULL_EFFORT_MACS / max(1, self.macs))
 
     @property
     def wanted(self) -> int:
-        return round(USUAL_CROPS * self._effort) if self.crops is None else self.crops
+        return max(_FEWEST_CROPS, round(USUAL_CROPS * self._effort)) if self.crops is None else self.crops
 
     @property
     def _blends(self) -> int:

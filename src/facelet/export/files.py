@@ -117,7 +117,7 @@ def _galleries(own: Metadata, successors: list[Successor], evidence: Evidence) -
     """The earlier weights whose galleries open, and why those of the others do not."""
     opened: dict[str, Predecessor] = {}
     refused: dict[str, Refusal] = {}
-    for earlier in filter(None, (evidence.parent, *evidence.earlier)):
+    for earlier in {each.sha256: each for each in (evidence.parent, *evidence.earlier) if each}.values():
         assert earlier.metadata
         if earlier.space == own.weights:  # exported again: what was measured of these weights still holds
             opened |= {each.weights: each for each in earlier.metadata.predecessors}
@@ -161,7 +161,7 @@ def finish(files: list[ModelFile], findings: Findings, facts: Facts) -> dict[str
             if metadata.channels == 3:  # MediaPipe's embedder takes no grey
                 contents[_mediapipe_file(metadata.name)] = tflite_writer.for_mediapipe(contents[file.path.name])
     embedders = [Embedder(file.path) for file in files]
-    for embedder, timing in zip(embedders, latencies([each.timed_call() for each in embedders], 0.5), strict=True):
+    for embedder, timing in zip(embedders, latencies([each.timed_call() for each in embedders], 0.2), strict=True):
         name = embedder.path.name
         report["files"][name] |= {
             "bytes": len(contents[name]),

@@ -22,6 +22,8 @@ class Budget:
     """Least mean cosine of int8 to float."""
     tar: float = 1.0
     """Points of TAR that int8 may lose. It fails when the whole 95% interval of its loss lies beyond this."""
+    measured_tar: float = 100.0
+    """Points that it may be measured to lose, however wide the interval."""
 
     def __post_init__(self) -> None:
         require(-1 <= self.cosine <= 1, f"min_cosine must be from -1 to 1, not {self.cosine}")
@@ -93,4 +95,6 @@ def int8_fault(found: Figures, budget: Budget) -> str | None:
     if (tar := found.get("tar")) and tar["loss_low"] > budget.tar:
         loss = f"{tar['loss_low']} to {tar['loss_high']} points"
         return f"TAR at FAR {tar['far']:.0e} falls by {loss}, past max_tar_loss={budget.tar}"
+    if tar and tar["loss"] > budget.measured_tar:
+        return f"TAR at FAR {tar['far']:.0e} falls by {tar['loss']} points, and may fall by {budget.measured_tar}"
     return None

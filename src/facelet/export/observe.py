@@ -3,10 +3,13 @@
 The backward pass is of the embedding's direction. The square of its gradient at a value is what an error there costs.
 """
 
+import functools
+import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -16,16 +19,21 @@ from facelet.export.ops import Conv, Op
 from facelet.models.inference import as_tensor
 from facelet.runtime.images import Pixels
 
-_BATCH = 4  # its maps stay in the cache
+_CACHED_VALUES = 400_000  # in a batch's largest map, which then stays in the cache
+_BATCHES = 4, 16  # the least and most
 _PLACES = 32  # of each map that are looked at, for each image
 _GATHERED = 64  # images whose samples are counted in one go
-_BINS_PER_OCTAVE = 16
+_MANTISSA_BITS = 4
+_BINS_PER_OCTAVE = 2**_MANTISSA_BITS
 _OCTAVES = 32
 _MOST_INPUTS = 1152  # of a kernel that are rounded together. Their covariance grows with the square
 CLIPPING_COST = 2.0  # clipping errs the same way in neighbouring values, so it hurts more than rounding noise
 
-_BINS = torch.arange(_BINS_PER_OCTAVE * _OCTAVES, dtype=torch.float64)
-MAGNITUDES = 2 ** ((_BINS + 0.5) / _BINS_PER_OCTAVE - _OCTAVES / 2)
+# A value's bin is the exponent and first mantissa bits of its float32, which is far faster than a logarithm.
+_BIN_SHIFT = 23 - _MANTISSA_BITS
+_FIRST_BIN = (127 - _OCTAVES // 2) * _BINS_PER_OCTAVE
+_BINS = _FIRST_BIN + torch.arange(_BINS_PER_OCTAVE * _OCTAVES, dtype=torch.int32)
+MAGNITUDES = ((2 * _BINS + 1) << (_BIN_SHIFT - 1)).view(torch.float32).double()
 """The middles of the histograms' bins."""
 _OVERSHOOT = F.relu(MAGNITUDES[:, None] - MAGNITUDES) ** 2
 
@@ -55,6 +63,21 @@ class PatchMoments:
     """(blocks, K, K)."""
 
 
+class _Places(NamedTuple):
+    """P places in a batch of maps."""
+
+    images: Tensor
+    rows: Tensor
+    columns: Tensor
+    flat: Tensor
+    stand_for: float
+    """How many places each one stands for."""
+
+    def of(self, maps: Tensor) -> Tensor:
+        """maps: (N, C, H, W). Gives (P, C)."""
+        return maps.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, self.flat)
+
+
 class _Sample(NamedTuple):
     values: Tensor
     """(P, C): an op's output at some places."""
@@ -79,9 +102,11 @@ def best_ranges(costs: Tensor, *, symmetric: bool = False) -> tuple[Tensor, Tens
     return below, above
 
 
-def _patches(op: Conv, x: Tensor, images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+def _patches(op: Conv, x: Tensor, places: _Places) -> Tensor:
+    if op.weight.shape[2:] == op.stride == (1, 1) and not any(op.pads):
+        return places.of(x)
     windows = op.pad(x).unfold(2, op.reach[0], op.stride[0]).unfold(3, op.reach[1], op.stride[1])
-    return windows[..., :: op.dilation[0], :: op.dilation[1]][images, :, rows, columns].flatten(1)
+    return windows[..., :: op.dilation[0], :: op.dilation[1]][places.images, :, places.rows, places.columns].flatten(1)
 
 
 def _sample_batch(
@@ -89,20 +114,23 @@ def _sample_batch(
 ) -> dict[str, _Sample]:
     found: dict[str, _Sample] = {}
 
+    @functools.cache
+    def places_in(height: int, width: int) -> _Places:
+        count = min(_PLACES, height * width)
+        drawn = torch.rand(len(crops), height * width, generator=generator).topk(count, sorted=False).indices.flatten()
+        images = torch.arange(len(crops)).repeat_interleave(count)
+        return _Places(images, drawn // width, drawn % width, images * height * width + drawn, height * width / count)
+
     def step(op: Op, *inputs: Tensor) -> Tensor:
         y = op(*inputs)
         if op.name not in wanted:
             return y
-        _, height, width = op.shape
-        count = min(_PLACES, height * width)
-        places = torch.rand(len(y), height * width, generator=generator).topk(count, sorted=False).indices.flatten()
-        at = torch.arange(len(y)).repeat_interleave(count), places // width, places % width
-        values = y.detach()[at[0], :, at[1], at[2]]
-        read = _patches(op, inputs[0].detach(), *at) if patches and isinstance(op, Conv) else torch.empty(0)
-        unsampled = (height * width / count) ** 0.5  # each place stands for those that are not looked at
+        places = places_in(*op.shape[1:])
+        values = places.of(y.detach())
+        read = _patches(op, inputs[0].detach(), places) if patches and isinstance(op, Conv) else torch.empty(0)
 
         def keep(gradient: Tensor) -> None:
-            found[op.name] = _Sample(values, gradient[at[0], :, at[1], at[2]] * unsampled, read)
+            found[op.name] = _Sample(values, places.of(gradient).mul_(places.stand_for**0.5), read)
 
         y.register_hook(keep)
         return y
@@ -115,10 +143,12 @@ def _sample_batch(
 
 def _samples(graph: Graph, crops: Pixels, wanted: Collection[str], *, patches: bool) -> Iterator[tuple[Op, _Sample]]:
     generator = torch.Generator().manual_seed(0)
+    largest = max(math.prod(op.shape) for op in graph.ops)
+    step = 2 ** int(np.log2(np.clip(_CACHED_VALUES / largest, *_BATCHES)))
     for start in range(0, len(crops), _GATHERED):
         batches = [
-            _sample_batch(graph, crops[first : first + _BATCH], wanted, generator, patches=patches)
-            for first in range(start, min(start + _GATHERED, len(crops)), _BATCH)
+            _sample_batch(graph, crops[first : first + step], wanted, generator, patches=patches)
+            for first in range(start, min(start + _GATHERED, len(crops)), step)
         ]
         for op in graph.ops:
             if op.name in wanted:
@@ -129,10 +159,12 @@ def _histograms(values: Tensor, gradients: Tensor) -> Tensor:
     """values, gradients: (P, C). Gives `ChannelStatistics.costs`."""
     channels = values.shape[1]
     bins = len(MAGNITUDES)
-    rows = 2 * torch.arange(channels) + (values > 0)
-    columns = ((values.abs().log2() + _OCTAVES / 2) * _BINS_PER_OCTAVE).clamp_(0, bins - 1).long()
-    weights = gradients**2 * (values != 0)
-    return torch.bincount((rows * bins + columns).flatten(), weights.flatten(), 2 * channels * bins).view(-1, 2, bins)
+    cells = (values.abs().view(torch.int32) >> _BIN_SHIFT).sub_(_FIRST_BIN).clamp_(0, bins - 1)
+    signs = values.sign()
+    cells.add_(signs.clamp_min(0).int(), alpha=bins)
+    cells.add_(torch.arange(channels, dtype=torch.int32), alpha=2 * bins)
+    weights = signs.mul_(gradients).square_()
+    return torch.bincount(cells.flatten(), weights.flatten(), 2 * channels * bins).view(-1, 2, bins)
 
 
 def observe_channels(graph: Graph, crops: Pixels, streams: set[str], others: set[str]) -> dict[str, ChannelStatistics]:

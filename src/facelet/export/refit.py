@@ -21,8 +21,7 @@ from facelet.runtime.errors import require
 def refit(paths: list[Path], out: Path, evidence: Evidence, trained: Trained | None = None) -> Report:
     """`paths` are the files of one folder. With its `trained` weights, float files that it lacks are written too."""
     folder = paths[0].parent
-    for faces in filter(None, (evidence.held_out, evidence.others)):
-        refuse_test_data(faces)
+    refuse_test_data(evidence.held_out, evidence.others)
     with tempfile.TemporaryDirectory() as scratch:
         files = [ModelFile.at(Path(scratch, path.name), path.read_bytes()) for path in paths]
         metadata = files[0].metadata

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from facelet.data.faces import Faces
-from facelet.evaluation.metrics import Labels, all_pairs
+from facelet.evaluation.metrics import Labels, all_pairs, pair_counts
 from facelet.evaluation.thresholds import ENOUGH_PEOPLE
 from facelet.runtime.embedder import Embedder
 from facelet.runtime.engines import Floats
@@ -59,8 +59,7 @@ def measure_succession(earlier: Embedder, successors: Sequence[Successor], held_
     if earlier.dimensions != successors[0].held_out.shape[1]:
         return Succession(refusal="its embeddings have another length")
     labels = held_out.labels
-    impostors = (len(labels) ** 2 - int((np.bincount(labels) ** 2).sum())) // 2
-    far = _GALLERY_FAR if _GALLERY_FAR * impostors >= _LEAST_FALSE_ACCEPTS else _LOOSE_FAR
+    far = _GALLERY_FAR if _GALLERY_FAR * pair_counts(labels).impostors >= _LEAST_FALSE_ACCEPTS else _LOOSE_FAR
     enrolled = earlier.embed(held_out.take(np.arange(len(held_out))))
     before = _rates(earlier.matcher, enrolled, enrolled, labels, far)
     after = [_rates(each.matcher, enrolled, each.held_out, labels, far) for each in successors]

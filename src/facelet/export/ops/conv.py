@@ -69,6 +69,8 @@ class Conv(Op):
 
     def compute(self, *inputs: Tensor) -> Tensor:
         (x,) = inputs
+        if self.is_scaling:  # PyTorch's convolution takes many times as long for it
+            return torch.addcmul(self.bias[:, None, None], self.pad(x), self.weight[:, 0])
         if self.pads[:2] == self.pads[2:]:  # this spares a copy
             return F.conv2d(x, self.weight, self.bias, self.stride, self.pads[:2], self.dilation, self.groups)
         return F.conv2d(self.pad(x), self.weight, self.bias, self.stride, 0, self.dilation, self.groups)
