@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 from scoring_helpers import scored, stand_in
 
+from facelet.data.datasets import open_faces
 from facelet.evaluation.camera import Camera, in_the_dark, open_camera, photographed
 from facelet.evaluation.embeddings import Embeddings
 from facelet.evaluation.protocols.distance import PIXELS, Distance, least_pixels
 from facelet.evaluation.results import read_suite
-from facelet.evaluation.suites import open_suite
+from facelet.evaluation.suites import Suite, open_suite
 from facelet.evaluation.trial import Grouping, Trial, read_groups
 from facelet.runtime import FaceletError, Matcher
 from helpers import drawn, encoded, needs_detector, sample, write_files
@@ -186,3 +187,25 @@ def test_estimated_angles_tell_profiles_from_frontal_faces(facelet):
     (found,) = json.loads(Path("results/facelet_xs.int8.onnx.json").read_text())["suites"].values()
     assert 6 <= found["yaw"]["30 to 90"]["pairs"] <= 10  # eight of the probes are profiles
     assert found["threshold"]["from"] == "the file"
+
+
+def test_fronts_against_profiles_as_a_naive_loop_scores_them(tmp_path):
+    views = {"front": 0, "left_profile": 1, "RIGHT_PROFILE": 2, "three_quarter": 3}
+    files = {f"front-and-profile/p{who}/{view}.png": coded(who, n) for who in range(50) for view, n in views.items()}
+    random = np.random.default_rng(0)
+    vectors = random.normal(size=(50, 1, 16)) + 0.6 * random.normal(size=(50, 4, 16))
+    model = stand_in(lambda crops: vectors[crops[:, 0, 0, 0], crops[:, 0, 0, 1]].astype(np.float32))
+    faces = open_faces(str(write_files(tmp_path / "set", files)))
+    found = scored(Trial(Embeddings(model), Suite("set", faces)), "profiles")
+
+    unit = vectors / np.linalg.norm(vectors, axis=2, keepdims=True)
+    pairs = [(a == b, unit[a, 0] @ unit[b, side]) for a in range(50) for b in range(50) for side in (1, 2)]
+    impostors = sorted((cosine for same, cosine in pairs if not same), reverse=True)
+    tar = np.mean([cosine > impostors[len(impostors) // 1000] for same, cosine in pairs if same])
+    assert 0 < tar < 1
+    assert (found["tar"], found["genuine"], found["impostors"]) == (pytest.approx(100 * tar), 100, 4900)
+
+    with pytest.raises(FaceletError, match="3,000 pairs of strangers"):
+        scored(Trial(Embeddings(model), Suite("set", faces.subset(faces.labels < 10))), "profiles")
+    with pytest.raises(FaceletError, match="'front' in their paths"):
+        scored(Trial(Embeddings(model), open_suite("synthetic")), "profiles")

@@ -136,8 +136,13 @@ class MachineId:
         engine = (timing["engine"],) if timing.get("engine") else ()
         return cls(timing.get("place") or key, tuple(timing.get("features") or ()), engine)
 
+    @property
+    def capability(self) -> str:
+        """Its best instructions for int8."""
+        return next((title for name, title in _INT8_FEATURES.items() if name in self.features), "features unknown")
+
     def labels(self) -> list[str]:
-        best = next((title for name, title in _INT8_FEATURES.items() if name in self.features), "features unknown")
+        best = self.capability
         engines = "".join(f", {engine}" for engine in self.engines)
         whole = f"{self.place}, {' '.join(self.features)}{engines}"
         return [self.place, f"{self.place}, {best}", f"{self.place}, {best}{engines}", whole]

@@ -22,6 +22,8 @@ def suite_title(name: str) -> str:
     title = _TITLES.get(base, base)
     if split.isdigit():
         title += f" at {split} px"
+    if split == "profiles":
+        title = f"{title.removesuffix(', all views')}, front to profile"
     if split == "dark":
         title += " in the dark (simulated)"
     if mirror:

@@ -8,6 +8,7 @@ from facelet.evaluation.protocols.disguised import Disguised
 from facelet.evaluation.protocols.distance import Distance
 from facelet.evaluation.protocols.identification import Identification
 from facelet.evaluation.protocols.pose import Pose
+from facelet.evaluation.protocols.profiles import Profiles
 from facelet.evaluation.protocols.strangers import Strangers
 from facelet.evaluation.protocols.templates import Templates
 from facelet.evaluation.protocols.verification import Verification
@@ -19,6 +20,7 @@ __all__ = ["PROTOCOLS", "Entry", "Headline", "Protocol", "Scored", "name_of", "o
 PROTOCOLS: dict[str, type[Protocol[Any]]] = {
     "pose": Pose,
     "angle": Angle,
+    "profiles": Profiles,
     "templates": Templates,
     "distance": Distance,
     "identify": Identification,

@@ -49,6 +49,12 @@ class StrangerFigures:
     gallery_far: float
     strangers: dict[str, GroupNamed]
 
+    @property
+    def worst_named(self) -> float | None:
+        """The highest rate among the groups that have more people than a gallery holds."""
+        rates = [group.named for group in self.strangers.values() if group.people > ENROLLED]
+        return max((rate for rate in rates if rate is not None), default=None)
+
 
 def _galleries(labels: Labels, judged: Flags) -> Iterator[tuple[Indices, Indices, Indices]]:
     """Random galleries of one photo a person: the enrolled photos, other photos of those people, and strangers."""
