@@ -2,7 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 ZOO := $(notdir $(wildcard zoo/*))
 PEERS := edgeface_xxs,mobilefacenet_foamliu,eigenfaces
-SUITES := lfw,cfp_fp,lfw@16,lfw@28,pose,lfw@distance,lfw@identify,strangers,dev@strangers,dev_pose@strangers,dev_profiles@strangers,dev@disguised
+IMPORTED := mobilefacenet_insightface mobilefacenet_foamliu
+# The peers in their fastest forms, which get the headline suites alone.
+INT8_PEERS = $(call list,edgeface_xxs_dynamic $(foreach name,$(IMPORTED),$(addprefix build/exports/$(name)/$(name).int8.,onnx tflite)))
+HEADLINE := lfw,cfp_fp,lfw@16,dev_pose@profiles,strangers
+SUITES := $(HEADLINE),lfw@28,pose,lfw@distance,lfw@identify,dev@strangers,dev_pose@strangers,dev_profiles@strangers,dev@disguised
 comma := ,
 list = $(subst $() $(),$(comma),$(strip $(1)))
 
@@ -49,9 +53,13 @@ trial:
 # Measures eval/results/ again from the zoo, then rewrites the tables. Needs the data and peers of docs/data.md.
 # BOARD="host=pi@board" adds the ssh target.
 reproduce: .venv/installed
+	rm -rf build/exports
 	for name in $(ZOO); do $(BIN)/facelet export checkpoint=zoo/$$name out=build/exports/$$name || exit; done
+	for name in $(IMPORTED); do OMP_NUM_THREADS=1 \
+		$(BIN)/facelet export checkpoint=$$name data=celeba_diverse out=build/exports/$$name || exit; done
 	rm -rf build/results
 	$(BIN)/facelet evaluate model=$(call list,$(ZOO)),$(PEERS) suite=$(SUITES) seconds=0 out=build/results
+	$(BIN)/facelet evaluate model=$(INT8_PEERS) suite=$(HEADLINE) seconds=0 out=build/results
 	$(BIN)/facelet evaluate model=$(PEERS) suite=lfw mirror=true seconds=0 out=build/results
 	$(BIN)/facelet evaluate model=$(call list,$(foreach name,$(ZOO),build/exports/$(name)/$(name).float.onnx)) \
 		suite=lfw seconds=0 out=build/results
@@ -59,9 +67,9 @@ reproduce: .venv/installed
 		$(BIN)/facelet validate model=$(call list,$(ZOO)) target=$$target out=build/results || exit; done
 	$(if $(BOARD),$(BIN)/facelet validate model=$(call list,$(ZOO)) target=ssh $(BOARD) out=build/results)
 	$(MAKE) arm OUT=build/results
-	$(BIN)/facelet evaluate model=$(call list,$(ZOO) $(foreach name,$(ZOO),$(addprefix build/exports/$(name)/$(name).float.,onnx tflite))),$(PEERS) \
+	$(BIN)/facelet evaluate model=$(call list,$(ZOO) $(foreach name,$(ZOO),$(addprefix build/exports/$(name)/$(name).float.,onnx tflite))),$(PEERS),$(INT8_PEERS) \
 		suite= out=build/results
-	rm -rf eval/results && mv build/results eval/results
+	$(BIN)/python -m facelet.publish adopt build/results
 	$(BIN)/python -m facelet.publish pages
 
 build/arm64/proc/cpuinfo: .venv/installed

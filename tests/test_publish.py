@@ -1,15 +1,23 @@
+import json
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy.linalg import fractional_matrix_power
 
-from facelet.data.datasets import Listing
+from facelet.data.datasets import Listing, drawn_faces
 from facelet.evaluation.held_out import Verified
 from facelet.evaluation.metrics import OperatingPoint
+from facelet.evaluation.results import labelled, read_results
+from facelet.export.gate import Budget, int8_fault
+from facelet.models.inference import raw_embeddings
 from facelet.models.weights import load_trained
 from facelet.publish import zoo
 from facelet.publish.__main__ import train
-from facelet.publish.budget import SHARES, TOGETHER, plan
-from facelet.publish.entry import entry_fault
+from facelet.publish.budget import FACELETNETS, NEEDS_GPU, REFERENCES, SHARES, plan
+from facelet.publish.entry import MAX_INT8_LOSS, entry_fault
+from facelet.publish.results import adopt
+from facelet.publish.whitening import POWER, whiten
 from facelet.runtime import Embedder, FaceletError
 from facelet.training import run
 from facelet.training.compose import compose
@@ -25,29 +33,34 @@ def test_a_budget_is_shared_flagship_first():
         ("mobilenetv2_56", [], 10, None),
     ]
     assert sum(each.lead.minutes for each in plan([], 7, Path("out"), None, [])) == pytest.approx(7)
-    assert set(SHARES) == {folder.name for folder in (*ZOO, *ROOT.glob("candidates/*/"))}
-    with pytest.raises(FaceletError, match="facelet_m is not in the zoo"):
-        plan(["facelet_m"], 1, Path("out"), None, [])
+    assert set(SHARES) == {NEEDS_GPU, *(folder.name for folder in ZOO)}
+    with pytest.raises(FaceletError, match="facelet_l is not in the zoo"):
+        plan(["facelet_l"], 1, Path("out"), None, [])
+
+
+def test_the_references_share_one_run_and_a_cpu_leaves_out_the_largest():
+    runs = plan([], 7, Path("out"), None, ["trainer.accelerator=cpu"])
+    assert [tuple(each.name for each in (lead, *others)) for lead, others in runs] == [FACELETNETS, REFERENCES]
 
 
 def test_training_goes_on_from_a_candidate_in_the_space_of_the_shipped_weights(tmp_path):
     write_files(tmp_path, {"candidates/facelet_s/weights.safetensors": b""})
-    ((lead, others),) = plan(TOGETHER, 1, Path("out"), (ROOT / "zoo", Path("candidates")), [])
+    ((lead, others),) = plan((NEEDS_GPU, *FACELETNETS[:2]), 1, Path("out"), (ROOT / "zoo", Path("candidates")), [])
     assert [(each.init, each.compatible_with) for each in (lead, *others)] == [
+        (None, None),
         ("candidates/facelet_s", str(ROOT / "zoo/facelet_s")),
         (str(ROOT / "zoo/facelet_xs"), str(ROOT / "zoo/facelet_xs")),
-        (None, None),
     ]
 
 
 def test_zoo_models_train_on_from_their_weights_and_resume(trained_run, capsys):
     Path("zoo").symlink_to(ROOT / "zoo")
-    words = ["mobilenetv2_56", "facelet_xs", "facelet_xxs", *SMALL, f"teacher.path={trained_run}", "teacher.timm=null"]
+    words = ["mobilenetv2_56", "facelet_xs", "facelet_m", *SMALL, f"teacher.path={trained_run}", "teacher.timm=null"]
     train(10, words)
     for name in words[:3]:
         result = load_trained(f"runs/zoo/{name}")
         assert (result.name, result.training["images_seen"]) == (name, 16)
-        assert name == "facelet_xxs" or result.training["init"] == load_trained(f"zoo/{name}").training
+        assert name == "facelet_m" or result.training["init"] == load_trained(f"zoo/{name}").training
     capsys.readouterr()
     train(10, words)
     assert capsys.readouterr().err.count("is finished") == 2
@@ -78,3 +91,56 @@ def test_only_better_weights_replace_a_candidate_or_a_zoo_model(trained_run):
         zoo.add(poor, zoo_folder, data)
     assert Embedder("zoo/tiny/tiny.int8.onnx").space == load_trained(trained_run).fingerprint
     assert load_trained("candidates/tiny").fingerprint == load_trained(trained_run).fingerprint
+
+
+def test_no_shipped_file_may_lose_over_half_a_point_to_int8():
+    def fault(loss):
+        found = {"mean_cosine": 1, "tar": {"far": 1e-4, "loss": loss, "loss_low": -0.1}}
+        return int8_fault(found, Budget(measured_tar=MAX_INT8_LOSS))
+
+    assert fault(0.5) is None
+    assert "falls by 0.51 points" in fault(0.51)
+
+
+def test_weights_that_lock_a_gallery_out_are_refused():
+    shipped = [Embedder("facelet_xs")]
+    zoo.require_galleries(Embedder(ROOT / "zoo/facelet_xs/facelet_xs.int8.tflite"), shipped)
+    with pytest.raises(FaceletError, match="would no longer open"):
+        zoo.require_galleries(Embedder("facelet_s"), shipped)
+
+
+def test_new_results_keep_the_times_of_other_kinds_of_cpu_for_the_same_file():
+    def write(folder, name, sha256, feature, milliseconds):
+        stored = json.loads((ROOT / f"eval/results/{name}.int8.onnx.json").read_text())
+        timing = {"median_ms": milliseconds, "features": [feature], "place": "CPU, 1 thread", "engine": "ORT 1"}
+        stored |= {"model": stored["model"] | {"sha256": sha256}, "latency": {"CPU, 1 thread": timing}}
+        write_files(Path(folder), {f"{name}.int8.onnx.json": json.dumps(stored)})
+
+    for name, sha256, feature in [
+        ("facelet_s", "a", "avx512_vnni"),
+        ("facelet_xs", "b", "avx512_vnni"),
+        ("mobilenetv2_56", "c", "avx2"),
+        ("mobilenetv2_112", "d", "avx2"),
+    ]:
+        write("published", name, sha256, feature, 1)
+    for name, sha256 in {"facelet_s": "a", "facelet_xs": "retrained", "mobilenetv2_56": "c"}.items():
+        write("new", name, sha256, "avx2", 2)
+    adopt(Path("new"), Path("published"))
+    results = labelled(read_results(Path("published")))
+    assert {each.model.name: {key: time.median_ms for key, time in each.latency.items()} for each in results} == {
+        "facelet_s": {"CPU, 1 thread, AVX2": 2, "CPU, 1 thread, VNNI": 1},
+        "facelet_xs": {"CPU, 1 thread, AVX2": 2},
+        "mobilenetv2_56": {"CPU, 1 thread, AVX2": 2},
+    }
+
+
+def test_whitening_in_the_last_layer_is_that_of_the_embeddings(trained_run):
+    trained = load_trained(trained_run)
+    faces = drawn_faces(range(20))
+    crops = faces.take(np.arange(len(faces)))
+    before = raw_embeddings(trained.backbone, trained.shape, crops).astype(float)
+    covariance = np.cov((before / np.linalg.norm(before, axis=1, keepdims=True)).T)
+    floored = covariance / covariance.diagonal().mean() + 0.02 * np.eye(len(covariance))
+    expected = (before - before.mean(0)) @ fractional_matrix_power(floored, -POWER).real
+    whiten(trained, faces)
+    assert raw_embeddings(trained.backbone, trained.shape, crops) == pytest.approx(expected, abs=2e-3)

@@ -72,4 +72,8 @@ def test_a_gallery_of_the_packaged_model(name, key):
         assert [(person.name, person.angles) for person in gallery.people()] == [
             (who, ("front", "left")) for who in ("Ada", "Zoé")
         ]
-        assert gallery.get("Zoé").vectors[0] @ embedder.embed([draw_face(1, 0)])[0] > 0.99
+        probe = embedder.embed([draw_face(1, 0)])[0]
+        verdicts = [embedder.matcher.compare(person.vectors[0], probe, far=1e-4).same for person in gallery.people()]
+        assert verdicts == [False, True]
+        vectors = [person.vectors.tobytes() for person in gallery.people()]
+    assert all(each in Path("people.db").read_bytes() for each in vectors)  # exactly what that release stored

@@ -5,6 +5,8 @@ import onnx
 import pytest
 
 from facelet.evaluation.results import read_results
+from facelet.models.presets import PRESETS
+from facelet.publish.entry import MAX_INT8_LOSS
 from facelet.publish.pages import render_pages
 from facelet.runtime import Embedder
 from facelet.runtime.embedder import unit
@@ -24,7 +26,9 @@ def test_the_readme_and_cards_are_what_the_results_say():
 def test_every_published_int8_figure_is_of_the_file_that_ships():
     shipped = {path.name: sha256(path) for folder in ZOO for path in folder.glob("*.int8.*")}
     models = [result.model for result in read_results(ROOT / "eval/results")]
-    assert shipped == {f"{m.name}.{m.kind}": m.sha256 for m in models if m.precision == "int8"}
+    assert shipped == {
+        f"{m.name}.{m.kind}": m.sha256 for m in models if m.precision == "int8" and m.name not in PRESETS
+    }
     assert sum(path.stat().st_size for path in ROOT.glob("zoo/*/*")) < 30e6
 
 
@@ -34,6 +38,8 @@ def test_each_model_is_one_xnnpack_part_and_keeps_its_float_accuracy(folder):
     assert (delegation["parts"], delegation["left"]) == (1, [])
     assert Embedder(folder / f"{folder.name}.int8.onnx").engine.delegation()["left"] == []
     assert largest_pair_product(onnx.load(folder / f"{folder.name}.int8.onnx")) <= 32767
+    files = json.loads((folder / "export.json").read_text())["files"]
+    assert max(files[f"{folder.name}.int8.{kind}"]["tar"]["loss"] for kind in ("onnx", "tflite")) <= MAX_INT8_LOSS
     exact, *int8 = (
         published(f"{folder.name}.{kind}")["suites"]["lfw"]["accuracy"]
         for kind in ("float.onnx", "int8.onnx", "int8.tflite")

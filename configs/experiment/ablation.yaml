@@ -1,5 +1,5 @@
 # @package _global_
-# Fifteen minutes on one core: the base of the comparisons in docs/training.md.
+# Fifteen minutes on one core: a base for comparing heads, teachers and augmentation.
 defaults:
   - override /backbone: faceletnet
   - override /data: celeba

@@ -1,3 +1,3 @@
 """Compact face embedders: train, quantize, evaluate and run."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -47,7 +47,7 @@ class _Exporting:
     earlier: list[str] = dataclasses.field(default_factory=list)
     """Exports or zoo models whose galleries this model should open besides its parent's."""
     crops: int | None = None
-    """How many to calibrate on. By default 512, falling to 384 for a large network. More lose a little less."""
+    """How many to calibrate on. By default 1,024, falling to 384 for a large network. More lose a little less."""
     finetune: int = 0
     """Steps of quantization-aware fine-tuning for each format."""
     min_cosine: float = 0.99

@@ -32,6 +32,14 @@ def train(
 
 
 @app.command()
+def commands(scale: Scale = 1.0, as_json: AsJson = False) -> None:
+    """Seconds for every command, through the command line and facelet.api, on 360 and on 3,600 drawn photos."""
+    from facelet.bench.commands import bench_commands
+
+    show(bench_commands(scale), as_json)
+
+
+@app.command()
 def prepare(
     data: Annotated[Path | None, typer.Option(help="Square, unaligned photos. By default, drawn faces.")] = None,
     scale: Scale = 1.0,

@@ -18,7 +18,7 @@ from facelet.runtime.errors import require
 from facelet.runtime.images import CROP, Pixels
 
 MIN_CROPS = 16
-USUAL_CROPS = 512
+USUAL_CROPS = 1024
 
 _FULL_EFFORT_MACS = 80e6  # a larger network gets fewer crops and a smaller cohort, down to these:
 _FEWEST_CROPS = 384

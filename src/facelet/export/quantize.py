@@ -19,6 +19,8 @@ from facelet.models.inference import as_tensor
 from facelet.runtime.images import Pixels
 from facelet.runtime.metadata import INPUT
 
+# From this many crops, each of the two passes takes half. Ranges fit better on crops that the bases never saw.
+_HALVED = 768
 _WATCHED = 2048  # most crops for choosing bases, which holds their samples in memory
 
 
@@ -58,9 +60,10 @@ def _widen_dead_ranges(graph: Graph, chosen: dict[str, QuantParams], prescribed:
 
 def quantize(graph: Graph, crops: Pixels, limits: dict[str, WeightLimits]) -> Quantized:
     """`limits` has each format's, by its name."""
-    bases = choose_bases(graph, crops[:_WATCHED])
+    for_bases, for_ranges = (crops[::2], crops[1::2]) if len(crops) >= _HALVED else (crops, crops)
+    bases = choose_bases(graph, for_bases[:_WATCHED])
     graph = rebased(graph, bases)
-    costs, patches = observe_tensors(graph, crops)
+    costs, patches = observe_tensors(graph, for_ranges)
     activations = _activation_params(graph, costs)
     formats = {kind: QuantizedModel(activations, {}) for kind in limits}
     for op in graph.convs:

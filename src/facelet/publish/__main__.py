@@ -1,4 +1,4 @@
-"""`python -m facelet.publish train`, `keep`, `add` and `pages`, from the top of the repository."""
+"""`python -m facelet.publish train`, `keep`, `add`, `adopt` and `pages`, from the top of the repository."""
 
 import sys
 from collections.abc import Callable
@@ -70,11 +70,22 @@ def add(
     runs: list[Path],
     finetune: Annotated[int, typer.Option(help="Steps of quantization-aware fine-tuning.")] = 400,
     earlier: Annotated[list[Path] | None, typer.Option(help="A released file whose galleries must open too.")] = None,
+    whiten: Annotated[
+        bool, typer.Option("--whiten", help="First even out the embedding's variances a little.")
+    ] = False,
 ) -> None:
     """Quantize trained runs and put them into zoo/, where they beat what is there."""
     from facelet.publish import zoo
 
-    _for_each(runs, lambda run, data: zoo.add(run, ZOO, data, finetune, earlier or ()))
+    _for_each(runs, lambda run, data: zoo.add(run, ZOO, data, finetune, earlier or (), whitened=whiten))
+
+
+@app.command()
+def adopt(new: Path) -> None:
+    """Make a folder of results the published ones. Times from other kinds of machine are kept."""
+    from facelet.publish import results
+
+    results.adopt(new, Path("eval", "results"))
 
 
 @app.command()

@@ -10,22 +10,19 @@ from facelet.training.compose import compose
 from facelet.training.config import TrainConfig
 from facelet.training.hardware import choose_hardware
 
-SHARES = {
-    "facelet_s": 6,
-    "facelet_xs": 3,
-    "facelet_xxs": 1,
-    "mobilefacenet_112": 3,
-    "mobilefacenet_56": 1,
-    "mobilenetv2_112": 1,
-    "mobilenetv2_56": 1,
-}
-"""In the order of training."""
-TOGETHER = ("facelet_s", "facelet_xs", "facelet_xxs")
-"""These train in one run, on one pass of the teacher."""
+FACELETNETS = ("facelet_s", "facelet_xs", "facelet_xxs")
+NEEDS_GPU = "facelet_m"
+"""On a CPU it trains only when it is named."""
+REFERENCES = ("mobilefacenet_112", "mobilefacenet_56", "mobilenetv2_112", "mobilenetv2_56")
+GROUPS = ((NEEDS_GPU, *FACELETNETS), REFERENCES)
+"""Each trains in one run, on one pass of the teacher. So its models see the same images, and their rows compare."""
+SHARES = {NEEDS_GPU: 6, "facelet_s": 6, "facelet_xs": 3, "facelet_xxs": 1} | dict.fromkeys(REFERENCES, 1)
+"""Of the time."""
 
+_CONTRAST = "teacher.contrast=0.1"
 # A CPU sees each real face only a few times, so it needs fewer blends and less weight decay than a GPU.
-ON_CPU = ("batch=128", "augment.mix=0.6", "turned=0.35", "optim.weight_decay=0.01", "optim.fine_tune=0.07")
-ON_GPU = ("optim.fine_tune=0.5",)
+ON_CPU = ("batch=192", "augment.mix=0.5", "turned=0.35", "optim.weight_decay=0.01", "optim.fine_tune=0.05", _CONTRAST)
+ON_GPU = ("optim.fine_tune=0.5", _CONTRAST)
 
 
 class Run(NamedTuple):
@@ -51,9 +48,10 @@ def plan(
     """
     unknown = [name for name in names if name not in SHARES]
     require(not unknown, f"{', '.join(unknown)} is not in the zoo; choose from {', '.join(SHARES)}")
-    chosen = [name for name in SHARES if name in names or not names]
-    groups = [[name for name in chosen if name in TOGETHER], *([name] for name in chosen if name not in TOGETHER)]
-    on_device = ON_GPU if choose_hardware(compose(*overrides, f"experiment={chosen[0]}").trainer).gpu else ON_CPU
+    gpu = choose_hardware(compose(*overrides, "experiment=facelet_s").trainer).gpu
+    chosen = set(names) or {name for name in SHARES if gpu or name != NEEDS_GPU}
+    groups = [[name for name in group if name in chosen] for group in GROUPS]
+    on_device = ON_GPU if gpu else ON_CPU
     runs = []
     for group in filter(None, groups):
         share = sum(SHARES[name] for name in group) / sum(SHARES[name] for name in chosen)

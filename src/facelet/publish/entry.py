@@ -4,6 +4,8 @@ from facelet.evaluation.held_out import Verified, mean_tar
 
 MAX_LOSS = 0.02
 """The most TAR that shipped weights may give up on any one set."""
+MAX_INT8_LOSS = 0.5
+"""The most points of held-out TAR that a shipped file may lose to int8."""
 
 Figures = dict[str, Verified]
 

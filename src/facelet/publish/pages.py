@@ -1,101 +1,92 @@
 """The pages, and parts of pages, that are made from eval/results/ and zoo/."""
 
-import json
 import re
 import shutil
 import tempfile
-from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from jinja2 import StrictUndefined, Template
-
 from facelet.evaluation.drawing import png
-from facelet.evaluation.formats import Table, as_markdown, markdown
-from facelet.evaluation.leaks import stages
+from facelet.evaluation.formats import Table, markdown, number
+from facelet.evaluation.identity import MachineId
 from facelet.evaluation.plots import tradeoff
 from facelet.evaluation.results import Result, labelled, read_results
-from facelet.export.records import Report
+from facelet.evaluation.titles import naming
+from facelet.publish.budget import FACELETNETS, NEEDS_GPU, REFERENCES
+from facelet.publish.cards import card
 from facelet.report.page import all_plots, write_report
-from facelet.report.tables import accuracy_table, all_tables, protocol_tables, targets_table
-from facelet.runtime.embedder import Embedder
+from facelet.report.tables import all_tables, protocol_tables
+from facelet.runtime.probe import where
 
-_HEADLINE_SUITES = ("lfw", "cfp_fp", "lfw@16")
-
-
-def _held_out_table(report: Report) -> str:
-    rows = []
-    for name, file in report["files"].items():
-        if tar := file.get("tar"):
-            loss = f"{tar['loss']:.2f} ({tar['loss_low']:.2f} to {tar['loss_high']:.2f})"
-            threshold = next(each["cosine"] for each in file["thresholds"] if each["far"] == tar["far"])
-            rows.append([name, f"{file['mean_cosine']:.4f}", f"{tar['file']:.2f}", loss, f"{threshold:.3f}"])
-    return markdown(
-        Table("", ["File", "Cosine to float", "TAR at FAR 1e-4", "Points lost to int8 (95%)", "Plain threshold"], rows)
-    )
+_OURS = (NEEDS_GPU, *FACELETNETS)
+_PEERS = ("edgeface_xxs", "edgeface_xxs_dynamic", "mobilefacenet_insightface", "mobilefacenet_foamliu")
+_ORDER = (*_OURS, *_PEERS, *REFERENCES, "eigenfaces")
+_COLUMNS = {"lfw": ("LFW", 2), "cfp_fp": ("CFP-FP", 2), "lfw@16": ("16 px", 2), "dev_pose@profiles": ("Profiles", 1)}
+"""By suite: the heading, and the decimals."""
+_WITH_PARTS = ("README.md", "docs/measurements.md")
+_PART = re.compile(r"(<!-- (\w+) -->\n).*?(?=<!-- /\2 -->)", re.DOTALL)
 
 
-def _peers(results: list[Result]) -> list[Result]:
-    return [result for result in results if not result.model.weights]
+def _by_capability(result: Result) -> Result:
+    """CPUs of one name differ in their int8 instructions, and those set the time."""
+    named = {}
+    for key, timing in result.latency.items():
+        capability = MachineId.of(key, vars(timing)).capability
+        named[where(f"{timing.device} with {capability}", timing.threads or 1)] = timing
+    return replace(result, latency=named)
 
 
-def _beside_peers(results: list[Result], names: Collection[str]) -> list[Result]:
-    """The int8 ONNX files of these models, then the learned peers."""
-    own = [each for each in results if each.model.name in names and each.model.kind == "int8.onnx"]
-    return own + [peer for peer in _peers(results) if peer.model.format == "onnx"]
+def _published(root: Path) -> list[Result]:
+    stored = read_results(root / "eval" / "results")
+    # A peer and its int8 export have two hashes, but they are one model.
+    models = {result.path: result.model for result in stored}
+    results = [_by_capability(replace(result, model=models[result.path])) for result in labelled(stored)]
+    return sorted(results, key=lambda result: (_ORDER.index(result.model.name), result.model.kind))
 
 
-def _card(folder: Path, results: list[Result]) -> str:
-    metadata = Embedder(folder / f"{folder.name}.int8.onnx").metadata
-    assert metadata
-    own = [result for result in results if result.model.weights == metadata.weights]
-    beside = _beside_peers(results, [metadata.name])
-    template = Template(
-        Path(__file__).with_name("card.md.jinja").read_text(), undefined=StrictUndefined, keep_trailing_newline=True
-    )
-    return template.render(
-        vars(metadata) | metadata.source | {"backbone": metadata.source["backbone"]["name"]},
-        stages=stages(metadata.source["training"]),
-        accuracy=markdown(accuracy_table(own)),
-        strangers=as_markdown(protocol_tables(beside, "strangers") + protocol_tables(beside, "disguised")).strip(),
-        held_out=_held_out_table(json.loads((folder / "export.json").read_bytes())),
-        targets=as_markdown(
-            [*protocol_tables(own, "pose"), *protocol_tables(own, "distance"), targets_table(own)]
-        ).strip(),
-    )
+def _fully_scored(results: list[Result]) -> list[Result]:
+    return [result for result in results if set(_COLUMNS) <= set(result.suites)]
 
 
-def _headline(results: list[Result]) -> str:
-    """The zoo's int8 files, then the peers."""
-    shipped = [result for result in results if result.model.precision == "int8"]
-    peers = _peers(results)
-    return markdown(
-        accuracy_table(
-            [replace(each, suites={name: each.suites[name] for name in _HEADLINE_SUITES}) for each in shipped + peers]
-        )
-    )
+def _row(result: Result) -> dict[str, str]:
+    row = naming(result.model) | {"KB": number((result.model.bytes or 0) / 1e3, 0)}
+    for suite, (title, decimals) in _COLUMNS.items():
+        scored = result.suites[suite]
+        assert scored.headline
+        row[title] = scored.marked(number(scored.headline.value, decimals))
+    row["Worst group"] = number(result.suites["strangers"].figures.worst_named)
+    return row | {f"ms, {machine}": number(timing.median_ms, 2) for machine, timing in result.latency.items()}
+
+
+def _parts(results: list[Result]) -> dict[str, Table]:
+    scored = _fully_scored(results)
+    ours = [each for each in scored if each.model.name in _OURS]
+    peers = [each for each in scored if each.model.name in _PEERS and each.model.format == "onnx"]
+    with_groups = [each for each in ours if each.model.format == "onnx"]
+    with_groups += [each for each in peers if each.model.precision == "float"]
+    named, named_rightly, _ = protocol_tables(with_groups, "strangers")
+    return {
+        "headline": Table.of("", [_row(each) for each in (*ours, *peers)]),
+        "table": Table.of("", list(map(_row, scored))),
+        "strangers": named,
+        "cost": named_rightly,
+    }
 
 
 def render_pages(root: Path) -> dict[Path, str]:
-    results = labelled(read_results(root / "eval" / "results"))
-    pages = {
-        folder / "README.md": _card(folder, results) for folder in sorted((root / "zoo").iterdir()) if folder.is_dir()
-    }
-    named, named_rightly, _ = protocol_tables(_beside_peers(results, ("facelet_s", "facelet_xs")), "strangers")
-    parts = {
-        "table": _headline(results),
-        "strangers": markdown(named),
-        "cost": markdown(named_rightly),
-    }
-    marked = re.compile(r"(<!-- (\w+) -->\n).*?(?=<!-- /\2 -->)", re.DOTALL)
-    readme = (root / "README.md").read_text(encoding="utf-8")
-    return pages | {root / "README.md": marked.sub(lambda found: f"{found[1]}{parts[found[2]]}\n", readme)}
+    results = _published(root)
+    pages = {folder / "README.md": card(folder, results) for folder in sorted(root.glob("zoo/*/"))}
+    parts = _parts(results)
+    for path in (root / name for name in _WITH_PARTS):
+        pages[path] = _PART.sub(lambda found: f"{found[1]}{markdown(parts[found[2]])}\n", path.read_text("utf-8"))
+    return pages
 
 
 def write_pictures(root: Path) -> None:
     """The README's plot, and the full report, which holds no photo."""
-    results = labelled(read_results(root / "eval" / "results"))
-    figure = tradeoff([result for result in results if result.model.precision == "int8" or not result.model.weights])
+    results = _published(root)
+    shown = (each for each in _fully_scored(results) if each.model.name in (*_OURS, *_PEERS))
+    figure = tradeoff([each for each in shown if each.model.precision == "int8"])
     assert figure
     (root / "docs" / "tradeoff.png").write_bytes(png(figure))
     with tempfile.TemporaryDirectory() as scratch:

@@ -10,16 +10,16 @@ from facelet.evaluation.held_out import HeldOutSets
 from facelet.export.calibration import Calibration
 from facelet.export.crowding import MAX_COHORT
 from facelet.export.decision import Evidence
+from facelet.export.gate import Budget
 from facelet.export.pipeline import export
 from facelet.export.stored import CALIBRATION
 from facelet.models.inference import embedding_function
 from facelet.models.weights import WEIGHTS, Trained, load_trained
-from facelet.publish.entry import Figures, described, entry_fault
+from facelet.publish.budget import FACELETNETS, NEEDS_GPU, SHARES
+from facelet.publish.entry import MAX_INT8_LOSS, Figures, described, entry_fault
+from facelet.publish.whitening import whiten
 from facelet.runtime.embedder import Embedder
 from facelet.runtime.errors import require
-
-DEPLOYED = ("facelet_s", "facelet_xs", "facelet_xxs")
-"""Users keep galleries of these, so new weights must open them."""
 
 _CROPS = 4096
 
@@ -33,12 +33,12 @@ def _stored(folder: Path) -> Trained | None:
     return load_trained(folder) if (folder / WEIGHTS).exists() else None
 
 
-def _in_float16(source: Path, folder: Path) -> Trained:
-    load_trained(source).save(folder / WEIGHTS, half=True)
+def _in_float16(trained: Trained, folder: Path) -> Trained:
+    trained.save(folder / WEIGHTS, half=True)
     return load_trained(folder)
 
 
-def _require_galleries(successor: Embedder, shipped: Sequence[Embedder]) -> None:
+def require_galleries(successor: Embedder, shipped: Sequence[Embedder]) -> None:
     for file in shipped:
         assert file.metadata
         for space in (file.space, *(each.weights for each in file.metadata.predecessors)):
@@ -49,7 +49,9 @@ def _require_galleries(successor: Embedder, shipped: Sequence[Embedder]) -> None
             )
 
 
-def add(source: Path, zoo: Path, data: Data, finetune: int = 0, earlier: Sequence[Path] = ()) -> Path:
+def add(
+    source: Path, zoo: Path, data: Data, finetune: int = 0, earlier: Sequence[Path] = (), *, whitened: bool = False
+) -> Path:
     """Export from the weights as the zoo stores them, in float16. Worse weights never replace better ones.
 
     `earlier` are released files that the zoo no longer holds, whose galleries must open too.
@@ -57,7 +59,10 @@ def add(source: Path, zoo: Path, data: Data, finetune: int = 0, earlier: Sequenc
     require(data.dev, "a zoo model needs held-out people for its thresholds")
     with tempfile.TemporaryDirectory() as scratch:
         staged = Path(scratch)
-        trained = _in_float16(source, staged)
+        trained = load_trained(source)
+        if whitened:
+            whiten(trained, data.faces)
+        trained = _in_float16(trained, staged)
         folder = zoo / trained.name
         if (current := _stored(folder)) and current.fingerprint != trained.fingerprint:
             sets = HeldOutSets(data)
@@ -65,9 +70,10 @@ def add(source: Path, zoo: Path, data: Data, finetune: int = 0, earlier: Sequenc
             require(not fault, f"{source} cannot replace {folder}: {fault}")
         shipped = tuple(map(Embedder, folder.glob("*.int8.onnx")))
         evidence = Evidence(data.dev, data.faces, cohort=MAX_COHORT, earlier=(*shipped, *map(Embedder, earlier)))
-        export(trained, staged, Calibration(data.faces, evidence, _CROPS, finetune))
-        if trained.name in DEPLOYED:
-            _require_galleries(Embedder(staged / f"{trained.name}.int8.onnx"), shipped)
+        budget = Budget(measured_tar=MAX_INT8_LOSS) if trained.name in SHARES else Budget()
+        export(trained, staged, Calibration(data.faces, evidence, _CROPS, finetune), budget)
+        if trained.name in (NEEDS_GPU, *FACELETNETS):  # users keep galleries of these
+            require_galleries(Embedder(staged / f"{trained.name}.int8.onnx"), shipped)
         folder.mkdir(parents=True, exist_ok=True)
         for name in (WEIGHTS, CALIBRATION, "export.json", f"{trained.name}.int8.tflite", f"{trained.name}.int8.onnx"):
             shutil.copyfile(staged / name, folder / name)
@@ -78,7 +84,7 @@ def keep(source: Path, zoo: Path, candidates: Path, data: Data) -> str:
     """Store weights for training to go on from, if their mean TAR is the best so far. Returns their figures."""
     sets = HeldOutSets(data)
     with tempfile.TemporaryDirectory() as scratch:
-        trained = _in_float16(source, Path(scratch))
+        trained = _in_float16(load_trained(source), Path(scratch))
     folder = candidates / trained.name
     shipped = _stored(zoo / trained.name)
     figures = _figures(trained, sets)
