@@ -28,7 +28,6 @@ MAX_COHORT = 65536
 _WORN = (*COVERS, "spectacles")
 """These are told apart, which takes many more examples. They are kept out of the references."""
 _PER_PERSON = 2
-_MOST_DISGUISED = 1500  # for each disguise
 _REFERENCES = 24_000
 _NEIGHBOURS = 1e-3  # as a share of the references
 _BYTES = 22_900  # for the network, which base64 makes 30.5 KB
@@ -62,7 +61,7 @@ def embed_cohort(faces: Faces, embed: Callable[[Pixels], Floats], most: int = US
     members = _members(faces, most)
     jobs = [(-1, chunk) for chunk in np.array_split(np.sort(members), len(members) // 256 + 1)]
     for kind, name in enumerate(DISGUISES):
-        count = len(members) // 4 if name in _WORN else min(_MOST_DISGUISED, len(members) // 16)
+        count = len(members) // 4 if name in _WORN else len(members) // 16
         wearers = np.random.default_rng(kind).choice(members, max(MIN_COHORT // 2, count))
         jobs += [(kind, chunk) for chunk in np.array_split(wearers, len(wearers) // 256 + 1)]
     embeddings = []
