@@ -38,6 +38,6 @@ def test_the_three_ways_in_chain_with_no_data(facelet, monkeypatch):
 
 def test_the_device_blocks_name_a_face(facelet):
     needs_detector()
-    for name, picture in {"one": 0, "two": 1, "party": 0}.items():
+    for name, picture in {"one": 1, "two": 2, "party": 1}.items():
         Image.fromarray(np.pad(draw_face(1, picture), ((60, 60), (60, 60), (0, 0)), "edge")).save(f"{name}.jpg")
     assert "party.jpg: Ada" in paste(AFTER, facelet, crops=drawn(2))
