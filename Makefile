@@ -4,7 +4,7 @@ ZOO := $(notdir $(wildcard zoo/*))
 PEERS := edgeface_xxs,mobilefacenet_foamliu,eigenfaces
 IMPORTED := mobilefacenet_insightface mobilefacenet_foamliu
 # The peers in their fastest forms, which get the headline suites alone.
-INT8_PEERS = $(call list,edgeface_xxs_dynamic $(foreach name,$(IMPORTED),$(addprefix build/exports/$(name)/$(name).int8.,onnx tflite)))
+INT8_PEERS = $(call list,edgeface_xxs_dynamic $(foreach name,$(IMPORTED),$(addprefix build/exports/$(name)/$(name)_imported.int8.,onnx tflite)))
 HEADLINE := lfw,cfp_fp,lfw@16,dev_pose@profiles,strangers
 SUITES := $(HEADLINE),lfw@28,pose,lfw@distance,lfw@identify,dev@strangers,dev_pose@strangers,dev_profiles@strangers,dev@disguised
 comma := ,
@@ -56,7 +56,7 @@ reproduce: .venv/installed
 	rm -rf build/exports
 	for name in $(ZOO); do $(BIN)/facelet export checkpoint=zoo/$$name out=build/exports/$$name || exit; done
 	for name in $(IMPORTED); do OMP_NUM_THREADS=1 \
-		$(BIN)/facelet export checkpoint=$$name data=celeba_diverse out=build/exports/$$name || exit; done
+		$(BIN)/facelet export checkpoint=$$name name=$${name}_imported data=celeba_diverse out=build/exports/$$name || exit; done
 	rm -rf build/results
 	$(BIN)/facelet evaluate model=$(call list,$(ZOO)),$(PEERS) suite=$(SUITES) seconds=0 out=build/results
 	$(BIN)/facelet evaluate model=$(INT8_PEERS) suite=$(HEADLINE) seconds=0 out=build/results

@@ -27,7 +27,9 @@ def test_every_published_int8_figure_is_of_the_file_that_ships():
     shipped = {path.name: sha256(path) for folder in ZOO for path in folder.glob("*.int8.*")}
     models = [result.model for result in read_results(ROOT / "eval/results")]
     assert shipped == {
-        f"{m.name}.{m.kind}": m.sha256 for m in models if m.precision == "int8" and m.name not in PRESETS
+        f"{m.name}.{m.kind}": m.sha256
+        for m in models
+        if m.precision == "int8" and m.name.removesuffix("_imported") not in PRESETS
     }
     assert sum(path.stat().st_size for path in ROOT.glob("zoo/*/*")) < 30e6
 

@@ -19,7 +19,13 @@ from facelet.report.tables import all_tables, protocol_tables
 from facelet.runtime.probe import where
 
 _OURS = (NEEDS_GPU, *FACELETNETS)
-_PEERS = ("edgeface_xxs", "edgeface_xxs_dynamic", "mobilefacenet_insightface", "mobilefacenet_foamliu")
+_PEERS = (
+    "edgeface_xxs",
+    "edgeface_xxs_dynamic",
+    "mobilefacenet_foamliu",
+    "mobilefacenet_foamliu_imported",
+    "mobilefacenet_insightface_imported",
+)
 _ORDER = (*_OURS, *_PEERS, *REFERENCES, "eigenfaces")
 _COLUMNS = {"lfw": ("LFW", 2), "cfp_fp": ("CFP-FP", 2), "lfw@16": ("16 px", 2), "dev_pose@profiles": ("Profiles", 1)}
 """By suite: the heading, and the decimals."""
@@ -37,10 +43,7 @@ def _by_capability(result: Result) -> Result:
 
 
 def _published(root: Path) -> list[Result]:
-    stored = read_results(root / "eval" / "results")
-    # A peer and its int8 export have two hashes, but they are one model.
-    models = {result.path: result.model for result in stored}
-    results = [_by_capability(replace(result, model=models[result.path])) for result in labelled(stored)]
+    results = map(_by_capability, labelled(read_results(root / "eval" / "results")))
     return sorted(results, key=lambda result: (_ORDER.index(result.model.name), result.model.kind))
 
 
