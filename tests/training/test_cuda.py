@@ -45,6 +45,15 @@ def test_a_step_is_captured_with_a_replay_and_unlabelled_photos(trained_run, tmp
     assert_graph_follows_eager("data.path=[people,flat]", f"teacher.path={trained_run}", "teacher.views=2")
 
 
+def test_students_side_by_side_learn_what_they_do_in_turn(trained_run):
+    shared = [*ON_GPU, "head=none", f"teacher.path={trained_run}", "teacher.views=2", "teacher.contrast=0.1"]
+    for out, graphs in (("graph", "true"), ("eager", "false")):
+        companions = [compose(*shared, f"name=wide{width}", f"backbone.width={width}") for width in (0.5, 1)]
+        train(compose(*shared, f"trainer.graphs={graphs}", f"out={out}"), companions)
+    assert len(losses("graph")) == 3 * 6
+    assert losses("graph") == pytest.approx(losses("eager"), rel=0.1, abs=0.03)
+
+
 def test_every_augmentation_is_captured(trained_run):
     recipe = [*QUICK, "trainer.accelerator=gpu", "augment=strong", f"teacher.path={trained_run}", "head=none"]
     train(compose(*recipe, "steps=60", "trainer.log_steps=10", "out=run"), callbacks=[At(5, assert_captured)])

@@ -53,11 +53,11 @@ def test_a_pruned_start_is_nearer_its_parent_than_a_random_one(facelet):
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        ("backbone.width=1", "as wide as the backbone"),
+        ("backbone.width=1", "as wide as the smaller"),
         ("backbone.depth=3", "as many blocks"),
         ("size=112", "give that size"),
         ("backbone=mobilefacenet", "one FaceletNet to another"),
-        (f"init={LARGE}", "not both"),
+        (f"init={LARGE}", "only one of init and prune"),
     ],
 )
 def test_what_cannot_be_pruned_is_refused(facelet, change, said):

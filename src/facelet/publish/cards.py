@@ -28,10 +28,11 @@ def _held_out_table(report: Report) -> Table:
 
 def _stage_row(stage: dict[str, Any]) -> dict[str, str]:
     start = "The stage before" if "init" in stage else "ImageNet" if stage["imagenet"] else "Random"
+    start = next((f"{stage[how]}, {how}" for how in ("pruned", "grown") if how in stage), start)
     teacher = stage["teacher"]
     processes = f"{stage['processes']} x " if stage["processes"] > 1 else ""
     return {
-        "Starts from": f"{stage['pruned']}, pruned" if "pruned" in stage else start,
+        "Starts from": start,
         "Data": stage["data"]["name"],
         "Teacher": ("online" if teacher["online"] else "cached") + (", with contrast" * bool(teacher.get("contrast"))),
         "M images": f"{stage['images_seen'] / 1e6:.1f}",

@@ -115,6 +115,8 @@ class TrainConfig(StatedPreprocessing):
     """Start from this run, checkpoint, zoo model, export or ONNX file, with its backbone and size, and a new head."""
     prune: str | None = None
     """Start from this larger FaceletNet of the same input size, cut down to `backbone`."""
+    grow: str | None = None
+    """Start from this smaller FaceletNet of the same input size, widened and deepened to `backbone`."""
     compatible_with: str | None = None
     """Distil into this model's embedding space, so that what it enrolled still matches. By default that of `init`."""
     teacher: TeacherConfig = field(default_factory=TeacherConfig)
@@ -136,7 +138,8 @@ class TrainConfig(StatedPreprocessing):
     def __post_init__(self) -> None:
         if not self.init:  # which brings its own
             check_backbone(self.backbone, self.shape)
-        require(not (self.init and self.prune), "give init or prune, not both")
+        starts = [key for key in ("init", "prune", "grow") if getattr(self, key)]
+        require(len(starts) < 2, f"give only one of {' and '.join(starts)}")
         known = self.head.name in (*HEADS, "none") or ":" in self.head.name
         require(known, f"head.name={self.head.name} is not one of {', '.join(HEADS)}, none")
         for key, plugin in {"sampler": self.sampler, **{f"losses.{k}": v for k, v in self.losses.items()}}.items():

@@ -91,7 +91,7 @@ class RunFolder:
     def write_config(self, students: list[Student], split: Split | None) -> None:
         for student in students:
             # Companions train on the lead's data and schedule, and `init` brings its own backbone.
-            own = ("head", "optim", "init", "prune", "compatible_with")
+            own = ("head", "optim", "init", "prune", "grow", "compatible_with")
             resolved = asdict(self.config) | {key: asdict(student.config)[key] for key in own}
             resolved |= {"name": student.name, "backbone": asdict(student.architecture)}
             resolved |= {"size": student.shape.size, "channels": student.shape.channels}

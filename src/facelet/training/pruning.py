@@ -4,66 +4,17 @@ Layer by layer, the small network is fitted by least squares to what the large o
 behind an activation are selected. The trunk that residual blocks add to is linear, so it keeps its main directions.
 """
 
-from dataclasses import dataclass, field
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from facelet.models.blocks import Conv, Residual
-from facelet.models.weights import Trained
-from facelet.runtime.errors import require
+from facelet.training.nesting import Match, convs, match_blocks
 
 _ROWS = 60_000  # positions that one regression is fitted on
 _SENSITIVITY_CROPS = 256
 _CHUNK = 64
 _RIDGE = 1e-3
-
-
-@dataclass
-class _Match:
-    """A block of the small network, and the blocks of the large one whose work it takes over."""
-
-    small: nn.Module
-    large: nn.Module
-    dropped: list[nn.Module] = field(default_factory=list)
-
-    def large_output(self, x: Tensor) -> Tensor:
-        y: Tensor = nn.Sequential(self.large, *self.dropped)(x)
-        return y.reshape(*y.shape[:2], 1, 1) if y.ndim == 2 else y
-
-
-def _convs(block: nn.Module) -> list[Conv]:
-    return [layer for layer in block.modules() if isinstance(layer, Conv)]
-
-
-def _kind(block: nn.Module) -> tuple[object, ...]:
-    return type(block), *((layer.conv.kernel_size, layer.conv.stride) for layer in _convs(block))
-
-
-def _match_blocks(small: nn.Module, large: nn.Module) -> list[_Match]:
-    waiting = list(small.children())
-    matches: list[_Match] = []
-    for block in large.children():
-        if waiting and _kind(block) == _kind(waiting[0]):
-            matches.append(_Match(waiting.pop(0), block))
-        else:
-            require(isinstance(block, Residual), "prune needs a model with the same stages, and as many blocks or more")
-            matches[-1].dropped.append(block)
-    for match in matches:
-        pairs = zip(_convs(match.small), _convs(match.large), strict=True)
-        wide_enough = all(own.conv.out_channels <= theirs.conv.out_channels for own, theirs in pairs)
-        require(wide_enough, "prune needs a model that is as wide as the backbone or wider, in every layer")
-    return matches
-
-
-def check_pruning(large: Trained, small: Trained) -> None:
-    require(large.config.name == small.config.name == "faceletnet", "prune takes one FaceletNet to another")
-    require(large.shape == small.shape, f"prune keeps the input, and {large.name}'s is {large.shape}: give that size")
-    require(
-        large.config.activation == small.config.activation, f"prune keeps the activation, {large.config.activation}"
-    )
-    _match_blocks(small.backbone, large.backbone)
 
 
 def _rows(maps: Tensor) -> Tensor:
@@ -76,7 +27,7 @@ def _enough(maps: Tensor) -> int:
     return max(1, _ROWS // maps[0, 0].numel())
 
 
-def _sensitivities(matches: list[_Match], pixels: Tensor) -> list[Tensor]:
+def _sensitivities(matches: list[Match], pixels: Tensor) -> list[Tensor]:
     """For each match's output, a (C, C) matrix that turns an error there into about the embedding's."""
     outputs = [pixels.clone().requires_grad_()]
     with torch.enable_grad():
@@ -142,16 +93,18 @@ def _regress(layer: Conv, like: Conv, x: Tensor, wanted: Tensor) -> None:
     layer.norm.bias.copy_(wanted.mean(0))
 
 
-def _fit_block(match: _Match, small_input: Tensor, large_input: Tensor, wanted: Tensor) -> None:
+def _fit_block(match: Match, small_input: Tensor, large_input: Tensor, wanted: Tensor) -> None:
     """The inputs are (N, C, H, W). wanted: (M, C), the block's output at each position."""
-    *small_hidden, small_last = _convs(match.small)
-    *large_hidden, large_last = _convs(match.large)
+    *small_hidden, small_last = convs(match.small)
+    *large_hidden, large_last = convs(match.large)
     if isinstance(match.small, Residual):
         wanted = wanted - _rows(small_input)
     chosen = _select(_rows(nn.Sequential(*large_hidden)(large_input)), wanted, small_last.conv.in_channels)
     first = large_hidden[0]
     before_activation = first.norm(first.conv(F.pad(large_input, first.extra)))
     _regress(small_hidden[0], first, small_input, _rows(before_activation[:, chosen]))
+    for own, theirs in zip(small_hidden[0].activation.parameters(), first.activation.parameters(), strict=True):
+        own.copy_(theirs[chosen])  # PReLU's slopes
     for small, large in zip(small_hidden[1:], large_hidden[1:], strict=True):  # depthwise
         _copy_channels(small, large, chosen)
     _regress(small_last, large_last, nn.Sequential(*small_hidden)(small_input), wanted)
@@ -160,17 +113,17 @@ def _fit_block(match: _Match, small_input: Tensor, large_input: Tensor, wanted: 
 @torch.no_grad()
 def prune(large: nn.Module, small: nn.Module, pixels: Tensor) -> None:
     """Set the weights of `small`. pixels: (N, C, H, W), 0 to 255, some thousands of training crops."""
-    matches = _match_blocks(small.eval(), large.eval())
+    matches = match_blocks(small.eval(), large.eval())
     sensitivities = _sensitivities(matches, pixels[:_SENSITIVITY_CROPS])
     small_input = large_input = pixels
     for index, match in enumerate(matches):
         large_output = torch.cat([match.large_output(part) for part in large_input.split(_CHUNK)])
         used = _enough(large_output)
         trunk = _rows(large_output[:used])
-        channels = _convs(match.small)[-1].conv.out_channels
+        channels = convs(match.small)[-1].conv.out_channels
         if index == 0:
             chosen = _select(trunk, trunk @ sensitivities[0], channels)
-            _copy_channels(_convs(match.small)[0], _convs(match.large)[0], chosen)
+            _copy_channels(convs(match.small)[0], convs(match.large)[0], chosen)
             projection = torch.eye(trunk.shape[1], dtype=torch.float64)[chosen]
         else:
             if not isinstance(match.small, Residual):  # a new trunk, which lasts through the residual blocks after it

@@ -58,7 +58,7 @@ def train(
     """Train, or resume, and return the run folder.
 
     By default the companions are the experiments in `together`. Of each, only name, out, size, backbone, head,
-    optim, init, prune and compatible_with count: the rest is shared.
+    optim, init, prune, grow and compatible_with count: the rest is shared.
     """
     companions = companions or [compose(f"experiment={name}") for name in config.together]
     names = [each.label for each in (config, *companions)]

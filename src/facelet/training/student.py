@@ -24,8 +24,10 @@ from facelet.runtime.plugins import built
 from facelet.runtime.shapes import InputShape
 from facelet.training.config import TrainConfig
 from facelet.training.contrast import Centres, Contrast
+from facelet.training.growing import grow
+from facelet.training.nesting import check_nesting
 from facelet.training.optim import build_optimizers
-from facelet.training.pruning import check_pruning, prune
+from facelet.training.pruning import prune
 from facelet.training.teacher import Projection, at_size
 
 _SAMPLE = 4096  # crops that a fine-tuned model embeds, to place its new head, and that a pruned one is fitted on
@@ -85,11 +87,16 @@ class Student(nn.Module):
         self._compatible = _compatible_model(config, start)
         self.inputs = {"init": start.fingerprint} if config.init else {}
         """The hash of each model that this one starts from or is tied to, by its key."""
-        self._larger = load_trained(config.prune) if config.prune else None
-        if self._larger:
-            check_pruning(self._larger, start)
-            self.parent = self._larger.training
-            self.inputs["prune"] = self._larger.fingerprint
+        self._resized: Trained | None = None
+        """The model that this one is pruned or grown from."""
+        if source := config.prune or config.grow:
+            key = "prune" if config.prune else "grow"
+            self._resized = load_trained(source)
+            check_nesting(key, self._resized, start)
+            self.parent = self._resized.training
+            self.inputs[key] = self._resized.fingerprint
+            if config.grow:
+                grow(self._resized.backbone, start.backbone)
         if self._compatible:
             self.inputs["compatible_with"] = self._compatible.fingerprint
         self.backbone = start.backbone.train()
@@ -132,9 +139,9 @@ class Student(nn.Module):
         def embedded(backbone: nn.Module, shape: InputShape) -> Tensor:
             return torch.from_numpy(raw_embeddings(backbone.eval(), shape, faces.take(chosen, min(CROP, shape.side))))
 
-        if self._larger:
-            self._prune(self._larger, faces)
-        is_trained = self.config.init or self.config.prune
+        if self._resized and self.config.prune:
+            self._prune(self._resized, faces)
+        is_trained = self.config.init or self._resized
         if is_trained and isinstance(self.head, Classifier):
             # Random centres would tear the trained embedding apart in the first steps.
             labels = torch.from_numpy(faces.labels[chosen])
@@ -233,8 +240,8 @@ class Student(nn.Module):
         start: dict[str, Any] = {"imagenet": bool(self.config.backbone.pretrained)}
         if self.config.init:
             start = {"init": self.parent}
-        elif self._larger:
-            start = {"init": self.parent, "pruned": self._larger.name}
+        elif self._resized:
+            start = {"init": self.parent, "pruned" if self.config.prune else "grown": self._resized.name}
         own = {"head": self.config.head.name, "synthetic": training["synthetic"] or self.parent.get("synthetic", False)}
         if self._compatible:
             own["compatible_with"] = self._compatible.fingerprint
