@@ -158,8 +158,8 @@ class Teacher(nn.Module):
         step = _step(device)
 
         def rows(crops: Pixels) -> np.ndarray:
-            views = [self.embed(view, device) for view in (crops, np.ascontiguousarray(crops[:, :, ::-1]))]
-            return torch.stack(views, 1).half().numpy()
+            pixels = as_tensor(crops, CROP, device)
+            return torch.stack([self(pixels), self(pixels.flip(3))], 1).half().cpu().numpy()
 
         chunks = tracked(faces.chunks(step), math.ceil(len(faces) / step), "Caching the teacher")
         return faces.derived(f"teacher-{self.fingerprint[:16]}", lambda: map(rows, chunks))
