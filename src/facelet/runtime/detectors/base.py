@@ -80,6 +80,14 @@ class Detector(ABC):
     def doubts(self, face: Face) -> bool:
         return face.score < self.doubtful_score
 
+    @property
+    def preview(self) -> "Detector":
+        """A faster detector that finds the same faces but for rounding, or else this one.
+
+        It is for choosing where to look. Landmarks never come from it, since its rounding would show in crops.
+        """
+        return self
+
     @abstractmethod
     def scan(self, image: Pixels) -> list[Face]:
         """One pass of the network over the image as it is."""

@@ -27,31 +27,43 @@ _SEEN_SIDE = 15  # the smallest face that a scan finds reliably
 _LONGEST = 960
 _TILE = 1024
 _CLEARLY_BETTER = 0.02  # in score
+_QUARTER_TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 
 
-def look_closer(detector: Detector, image: Pixels, face: Face, roll: float | None = None) -> Face | None:
-    """Detect again in a window around `face`, turned upright and at the size at which landmarks are best.
+class _CloseUp:
+    """The surroundings of a face, at the size at which landmarks are best. One resize serves looks at any roll."""
 
-    `roll` is in degrees, and by default the face's own.
-    """
-    corner = np.maximum(0, face.centre - 1.3 * face.side).astype(int)
-    right, bottom = np.maximum(0, face.centre + 1.3 * face.side).astype(int)
-    part = image[corner[1] : bottom, corner[0] : right]
-    if not part.size or face.side < 1:
-        return None
-    size = np.array(part.shape[1::-1])
-    scaled = np.maximum(1, np.rint(size * _CLOSE_SIDE / face.side)).astype(int)
-    centre = (face.centre - corner) * scaled / size
-    turn = cv2.getRotationMatrix2D(tuple(centre), face.roll if roll is None else roll, 1)
-    turn[:, 2] += _CLOSE_SIDE - centre
-    window = cv2.warpAffine(resize(part, *scaled), turn, (2 * _CLOSE_SIDE, 2 * _CLOSE_SIDE))
-    back = np.asarray(cv2.invertAffineTransform(turn), np.float64)
-    found = [each.turned(back).mapped(size / scaled, corner) for each in detector.scan(np.asarray(window))]
-    return min(
-        (each for each in found if overlap(each, face) > 0.4),
-        key=lambda each: math.dist(each.centre, face.centre),
-        default=None,
-    )
+    def __init__(self, image: Pixels, face: Face) -> None:
+        self._face = face
+        self._corner = np.maximum(0, face.centre - 1.3 * face.side).astype(int)
+        right, bottom = np.maximum(0, face.centre + 1.3 * face.side).astype(int)
+        part = image[self._corner[1] : bottom, self._corner[0] : right]
+        self._size = np.array(part.shape[1::-1])
+        self._pixels = None
+        if part.size and face.side >= 1:
+            self._pixels = resize(part, *np.maximum(1, np.rint(self._size * _CLOSE_SIDE / face.side)).astype(int))
+
+    def look(self, detector: Detector, roll: float) -> Face | None:
+        if self._pixels is None:
+            return None
+        face = self._face
+        scaled = np.array(self._pixels.shape[1::-1])
+        centre = (face.centre - self._corner) * scaled / self._size
+        turn = cv2.getRotationMatrix2D(tuple(centre), roll, 1)
+        turn[:, 2] += _CLOSE_SIDE - centre
+        window = np.asarray(cv2.warpAffine(self._pixels, turn, (2 * _CLOSE_SIDE, 2 * _CLOSE_SIDE)), np.uint8)
+        back = np.asarray(cv2.invertAffineTransform(turn), np.float64)
+        found = [each.turned(back).mapped(self._size / scaled, self._corner) for each in detector.scan(window)]
+        return min(
+            (each for each in found if overlap(each, face) > 0.4),
+            key=lambda each: math.dist(each.centre, face.centre),
+            default=None,
+        )
+
+
+def look_closer(detector: Detector, image: Pixels, face: Face) -> Face | None:
+    """Detect again in a window around `face`, turned upright and at the size at which landmarks are best."""
+    return _CloseUp(image, face).look(detector, face.roll)
 
 
 def settled(detector: Detector, image: Pixels, face: Face, scale: float) -> Face:
@@ -76,31 +88,46 @@ def settled(detector: Detector, image: Pixels, face: Face, scale: float) -> Face
 
 def _best_turn(detector: Detector, image: Pixels, face: Face, turns: tuple[int, ...]) -> Face:
     """The face as the detector is surest of it, among these turns in degrees and none."""
-    tries = (look_closer(detector, image, face, face.roll + turn) for turn in turns)
-    best = max((face, *filter(None, tries)), key=lambda each: each.score)
-    return face if best is face else look_closer(detector, image, best) or best
+    close_up = _CloseUp(image, face)
+    previews = {turn: close_up.look(detector.preview, face.roll + turn) for turn in turns}
+    better = {turn: seen.score for turn, seen in previews.items() if seen and seen.score > face.score}
+    if not better:
+        return face
+    turn = max(better, key=lambda each: better[each])
+    best = close_up.look(detector, face.roll + turn) or face
+    return look_closer(detector, image, best) or best
+
+
+def _scan_turned(detector: Detector, image: Pixels, quarters: int) -> list[Face]:
+    turned = np.asarray(cv2.rotate(image, _QUARTER_TURNS[quarters]), np.uint8)
+    middle, turned_middle = ((np.array(each.shape[1::-1]) - 1) / 2 for each in (image, turned))
+    back = np.asarray(cv2.getRotationMatrix2D(tuple(turned_middle), -90 * quarters, 1), np.float64)
+    back[:, 2] += middle - turned_middle
+    return [face.turned(back) for face in detector.scan(turned)]
 
 
 class _Turned(Detector):
-    """Another detector, looking at the picture turned by some quarter turns."""
+    """Another detector, looking at the picture on either side or on its head, whichever it is surest of."""
 
-    def __init__(self, detector: Detector, quarters: int) -> None:
+    def __init__(self, detector: Detector) -> None:
         self.detector = detector
-        self.quarters = quarters
 
     def scan(self, image: Pixels) -> list[Face]:
-        turned = np.ascontiguousarray(np.rot90(image, self.quarters))
-        middle, turned_middle = ((np.array(each.shape[1::-1]) - 1) / 2 for each in (image, turned))
-        back = np.asarray(cv2.getRotationMatrix2D(tuple(turned_middle), -90 * self.quarters, 1), np.float64)
-        back[:, 2] += middle - turned_middle
-        return [face.turned(back) for face in self.detector.scan(turned)]
+        preview = self.detector.preview
+        found = {quarters: _scan_turned(preview, image, quarters) for quarters in _QUARTER_TURNS}
+        best = max(found, key=lambda quarters: sum(face.score for face in found[quarters]))
+        if not found[best] or preview is self.detector:
+            return found[best]
+        return _scan_turned(self.detector, image, best)
 
 
 def _on_their_side(detector: Detector, image: Pixels) -> list[Face]:
-    """The faces of a photo that lies on its side or head, from the way up that the detector is surest of."""
+    """The faces of a photo that lies on its side or head, from the way up that the detector is surest of.
+
+    A doubted upright face is no reason to skip this: in a turned photo it may be the background, far from the real one.
+    """
     for side, border in (_TIGHT, (320, 0)):
-        scans = [_scan(_Turned(detector, quarters), image, side, border) for quarters in (1, 2, 3)]
-        found, scale = max(scans, key=lambda scan: sum(face.score for face in scan[0]))
+        found, scale = _scan(_Turned(detector), image, side, border)
         faces = [settled(detector, image, face, scale) for face in found]
         if faces := [face for face in faces if face.score >= detector.sure_score - _CLEARLY_BETTER]:
             return faces
@@ -191,8 +218,10 @@ def find_subject(detector: Detector, image: Pixels) -> tuple[Face | None, bool]:
         return face, False
     # On a large photo a finer first pass costs little beside the decoding.
     passes = ((128, 0), _TIGHT, (320, 0), (960, 0)) if size.max() <= _SMALL_PHOTO else ((320, 0), _TIGHT, (960, 0))
+    # No pass enlarges the photo, so on a small one several would scan the same pixels.
+    distinct = dict.fromkeys((min(side, max(image.shape[:2])), border) for side, border in passes)
     face, rivalled = None, False
-    for side, border in passes:
+    for side, border in distinct:
         found, scale = _scan(detector, image, side, border)
         if found:
             face, rivalled = most_prominent(found)
