@@ -17,6 +17,20 @@ def people(seed, count=40, each=4, noise=1.0):
     return unit(random.normal(size=(count, 16))[labels] + noise * random.normal(size=(len(labels), 16))), labels
 
 
+def test_each_probe_meets_every_enrolled_photo_but_itself():
+    vectors, labels = people(0, count=5)
+    enrolled = np.arange(0, 20, 2)
+    probes = np.arange(0, 20, 3)
+    cosines = vectors[enrolled] @ vectors[probes].T
+    scores = Scores.of_probes(cosines, labels, enrolled, probes)
+
+    pairs = [(cosines[i, j], a, b) for i, a in enumerate(enrolled) for j, b in enumerate(probes) if a != b]
+    genuine = [(cosine, labels[a]) for cosine, a, b in pairs if labels[a] == labels[b]]
+    impostors = [(cosine, labels[a], labels[b]) for cosine, a, b in pairs if labels[a] != labels[b]]
+    assert list(zip(scores.genuine, scores.genuine_people, strict=True)) == genuine
+    assert sorted(zip(scores.highest, *scores.highest_people.T, strict=True)) == sorted(impostors)
+
+
 @given(SEEDS, st.sampled_from([1, 2, 6]))
 def test_accuracy_is_insightfaces_procedure(seed, digits):
     same, folds = np.arange(60) % 2 == 0, np.arange(60) // 6

@@ -85,6 +85,11 @@ def number(value: float | None, digits: int = 1) -> str:
     return "" if value is None else f"{value:,.{digits}f}"
 
 
+def with_interval(value: float, interval: Sequence[float], digits: int = 2) -> str:
+    low, high = interval
+    return f"{value:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
+
+
 def as_csv(table: Table) -> str:
     text = io.StringIO()
     rows = (

@@ -86,10 +86,7 @@ class _HeldOutSet:
         return Verified(scores.equal_error(), list(filter(None, map(scores.threshold, fars))), scores)
 
     def _scores(self, cosines: Floats) -> Scores:
-        genuine, impostor = self._pairs()
-        rows, columns = np.nonzero(genuine | impostor)
-        people = self.faces.labels[np.c_[self._enrolled[rows], self._probes[columns]]]
-        return Scores.of_pairs(cosines[rows, columns], genuine[rows, columns], people)
+        return Scores.of_probes(cosines, self.faces.labels, self._enrolled, self._probes)
 
 
 class HeldOutSets:

@@ -91,6 +91,17 @@ class Scores:
             scores[same], who[same, 0], scores[~same][order], who[~same][order], histogram, int(people.max()) + 1
         )
 
+    @classmethod
+    def of_probes(cls, cosines: Floats, labels: Labels, enrolled: Labels, probes: Labels) -> Self:
+        """Every enrolled photo against every probe but itself.
+
+        cosines: (enrolled, probes). `enrolled` and `probes` are indices into `labels`.
+        """
+        two_photos = enrolled[:, None] != probes
+        both_sides = np.broadcast_arrays(labels[enrolled, None], labels[probes])
+        people = np.stack([side[two_photos] for side in both_sides], 1)
+        return cls.of_pairs(cosines[two_photos], people[:, 0] == people[:, 1], people)
+
     @property
     def impostors(self) -> int:
         return int(self.histogram.sum())

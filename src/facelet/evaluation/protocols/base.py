@@ -84,10 +84,10 @@ class Entry(Generic[F]):
     def figures(self) -> F:
         return self.scored.figures
 
-    def row(self) -> Row:
-        """The cells that say whose figures these are."""
+    def row(self, *, far: bool = True) -> Row:
+        """The cells that say whose figures these are. `far` is for figures that depend on the file's threshold."""
         row = naming(self.model) | {"Suite": self.scored.marked(suite_title(self.suite))}
-        return row | ({"FAR": f"{self.scored.threshold.far:.0e}"} if self.scored.threshold else {})
+        return row | ({"FAR": f"{self.scored.threshold.far:.0e}"} if far and self.scored.threshold else {})
 
 
 def one_file_each(entries: Sequence[Entry[F]]) -> list[Entry[F]]:

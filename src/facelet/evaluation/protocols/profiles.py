@@ -7,11 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from facelet.data.pack import Indices
-from facelet.evaluation.formats import Table, number
+from facelet.evaluation.formats import Table, number, with_interval
 from facelet.evaluation.metrics import MIN_FALSE_ACCEPTS, Scores, interval
 from facelet.evaluation.protocols.base import Entry, Headline, Protocol
 from facelet.evaluation.suites import Suite
-from facelet.evaluation.titles import naming, suite_title
 from facelet.evaluation.trial import Trial, percent
 from facelet.runtime.errors import require
 
@@ -30,14 +29,18 @@ class ProfileFigures:
     impostors: int
 
 
-def _views(suite: Suite, word: str, other: str) -> Indices:
-    """The photos with `word` in their path, and after any `other`. Folders that hold all photos do not count."""
+def _views(suite: Suite) -> tuple[Indices, Indices]:
+    """The fronts and the profiles, by the word that comes last in a path. Folders that hold all photos do not count."""
     keys = [suite.faces.key(index).lower().lstrip("/") for index in range(len(suite.faces))]
     wrapping = posixpath.commonpath(keys)
     paths = [key.removeprefix(wrapping) for key in keys]
-    chosen = np.flatnonzero([path.rfind(word) > path.rfind(other) for path in paths])
-    require(len(chosen), f"{suite.name}@profiles needs photos with '{word}' in their paths, and has none")
-    return chosen
+
+    def view(word: str, other: str) -> Indices:
+        chosen = np.flatnonzero([path.rfind(word) > path.rfind(other) for path in paths])
+        require(len(chosen), f"{suite.name}@profiles needs photos with '{word}' in their paths, and has none")
+        return chosen
+
+    return view("front", "profile"), view("profile", "front")
 
 
 class Profiles(Protocol[ProfileFigures]):
@@ -48,13 +51,10 @@ class Profiles(Protocol[ProfileFigures]):
     def score(self, trial: Trial) -> ProfileFigures:
         suite = trial.suite
         require(suite.is_labelled, f"@profiles needs person labels, and {suite.name} has none")
-        fronts = _views(suite, "front", "profile")
-        profiles = _views(suite, "profile", "front")
+        fronts, profiles = _views(suite)
         require(len(fronts) * len(profiles) <= MAX_PAIRS, f"{suite.name}@profiles is over {MAX_PAIRS:,} pairs")
         cosines = trial.embeddings.of(suite.faces, fronts) @ trial.embeddings.of(suite.faces, profiles).T
-        labels = suite.faces.labels
-        people = np.c_[labels[fronts].repeat(len(profiles)), np.tile(labels[profiles], len(fronts))]
-        scores = Scores.of_pairs(cosines.ravel(), people[:, 0] == people[:, 1], people)
+        scores = Scores.of_probes(cosines, suite.faces.labels, fronts, profiles)
         point = scores.threshold(FAR)
         needed = f"a person with both views, and {MIN_FALSE_ACCEPTS / FAR:,.0f} pairs of strangers"
         require(point, f"{suite.name}@profiles needs {needed}")
@@ -76,8 +76,7 @@ class Profiles(Protocol[ProfileFigures]):
         rows = []
         for entry in entries:
             found = entry.figures
-            low, high = found.tar_interval
-            row = naming(entry.model) | {"Suite": entry.scored.marked(suite_title(entry.suite))}
-            row[f"TAR at {FAR:.0e}"] = f"{found.tar:.1f} ({low:.1f} to {high:.1f})"
+            row = entry.row(far=False)
+            row[f"TAR at {FAR:.0e}"] = with_interval(found.tar, found.tar_interval, 1)
             rows.append(row | {"EER": number(found.eer, 2)})
         return [Table.of("Front against profile", rows, "Percent, with 95% intervals from resampling people.")]

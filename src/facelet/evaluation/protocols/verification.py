@@ -9,7 +9,7 @@ import numpy as np
 
 from facelet.data.pack import Indices
 from facelet.evaluation.camera import at_pixels, in_the_dark
-from facelet.evaluation.formats import Table, number
+from facelet.evaluation.formats import Table, number, with_interval
 from facelet.evaluation.metrics import FARS, Scores, all_pairs, interval, resampled_people, tenfold_correct
 from facelet.evaluation.protocols.base import Entry, Headline, Protocol, Row, one_file_each
 from facelet.evaluation.suites import Pairs
@@ -166,10 +166,6 @@ def degradation(split: str) -> Callable[[Pixels], Pixels] | None:
     return in_the_dark if split == "dark" else None
 
 
-def _span(value: float, low_high: list[float]) -> str:
-    return f"{value:.2f} ({low_high[0]:.2f} to {low_high[1]:.2f})"
-
-
 class Verification(Protocol[Verified]):
     Figures: ClassVar[type] = Verified
     needs_threshold = False
@@ -203,12 +199,12 @@ class Verification(Protocol[Verified]):
         rows = []
         for entry in entries:
             found = entry.figures
-            row = entry.row()
-            row.pop("FAR", None)
-            has_accuracy = found.accuracy is not None
-            row["Accuracy"] = _span(found.accuracy or 0, found.accuracy_interval or []) if has_accuracy else ""
+            row = entry.row(far=False)
+            row["Accuracy"] = ""
+            if found.accuracy is not None:
+                row["Accuracy"] = with_interval(found.accuracy, found.accuracy_interval or [])
             row |= {"EER": number(found.eer, 2), "No face found": str(entry.scored.conditions.undetected)}
-            row |= {f"TAR at {far}": _span(at.tar, at.interval) for far, at in found.tar_at_far.items() if at}
+            row |= {f"TAR at {far}": with_interval(at.tar, at.interval) for far, at in found.tar_at_far.items() if at}
             rows.append(row)
         note = "Percent, with 95% intervals from resampling people (pairs, where nobody is named)."
         return [Table.of("Verification", rows, note)]
