@@ -20,6 +20,7 @@ from facelet.runtime.shapes import InputShape
 from facelet.runtime.thresholds import slope_beyond
 
 _C_TYPES = {"int8": "int8_t", "uint8": "uint8_t", "int32": "int", "float32": "float", "float64": "double"}
+_BYTE_WORDS = np.array([str(byte) for byte in range(256)], object)
 _PICTURE = InputShape(120, 128)
 _MIDDLE = (CROP - 1) / 2
 _PEOPLE = 12
@@ -32,7 +33,10 @@ def _literal(value: float) -> str:
 def numbers(values: ArrayLike) -> str:
     """The inside of a C array."""
     array = np.asarray(values).ravel()
-    words = list(map(_literal if array.dtype == np.float32 else repr, array.tolist()))
+    if array.dtype == np.uint8:  # a model has millions
+        words = _BYTE_WORDS[array].tolist()
+    else:
+        words = list(map(_literal if array.dtype == np.float32 else repr, array.tolist()))
     step = 8 if array.dtype.kind == "f" else 28
     return ",\n".join("  " + ",".join(words[start : start + step]) for start in range(0, len(words), step))
 

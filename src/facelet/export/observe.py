@@ -6,7 +6,7 @@ The backward pass is of the embedding's direction. The square of its gradient at
 import functools
 import math
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +17,11 @@ from torch.nn import functional as F
 from facelet.export.graph import Graph
 from facelet.export.ops import Conv, Op
 from facelet.models.inference import as_tensor
+from facelet.runtime.engines import Floats
 from facelet.runtime.images import Pixels
 
-_CACHED_VALUES = 400_000  # in a batch's largest map, which then stays in the cache
-_BATCHES = 4, 16  # the least and most
+_CACHED_VALUES = 1_000_000  # in a batch's largest map, which then stays in the cache
+_BATCHES = 4, 32  # the least and most. Under 16, PyTorch on one thread gives 1x1 convolutions a slower kernel
 _PLACES = 32  # of each map that are looked at, for each image
 _GATHERED = 64  # images whose samples are counted in one go
 _MANTISSA_BITS = 4
@@ -123,6 +124,7 @@ def _sample_batch(
 
     def step(op: Op, *inputs: Tensor) -> Tensor:
         y = op(*inputs)
+        y.requires_grad_()  # the backward pass ends at the first op: nothing needs the pixels' gradient
         if op.name not in wanted:
             return y
         places = places_in(*op.shape[1:])
@@ -136,13 +138,19 @@ def _sample_batch(
         return y
 
     with torch.enable_grad():
-        unit = F.normalize(graph.run(as_tensor(crops, graph.input).requires_grad_(), step))
+        unit = F.normalize(graph.run(as_tensor(crops, graph.input), step))
         unit.backward(torch.randn(unit.shape, generator=generator))
     return found
 
 
+def _channels_last(op: Op) -> Op:
+    """PyTorch would otherwise copy a kernel into the maps' layout in every call."""
+    return replace(op, weight=op.weight.contiguous(memory_format=torch.channels_last)) if isinstance(op, Conv) else op
+
+
 def _samples(graph: Graph, crops: Pixels, wanted: Collection[str], *, patches: bool) -> Iterator[tuple[Op, _Sample]]:
     generator = torch.Generator().manual_seed(0)
+    graph = Graph(graph.input, list(map(_channels_last, graph.ops)))
     largest = max(math.prod(op.shape) for op in graph.ops)
     step = 2 ** int(np.log2(np.clip(_CACHED_VALUES / largest, *_BATCHES)))
     for start in range(0, len(crops), _GATHERED):
@@ -167,6 +175,14 @@ def _histograms(values: Tensor, gradients: Tensor) -> Tensor:
     return torch.bincount(cells.flatten(), weights.flatten(), 2 * channels * bins).view(-1, 2, bins)
 
 
+def _products(values: Floats) -> Tensor:
+    """values: (blocks, P, K). Gives (blocks, K, K), summed over the places.
+
+    NumPy sees that the result is symmetric, and computes half of it.
+    """
+    return torch.from_numpy(values.swapaxes(1, 2) @ values)
+
+
 def observe_channels(graph: Graph, crops: Pixels, streams: set[str], others: set[str]) -> dict[str, ChannelStatistics]:
     seen = {name: ChannelStatistics() for name in streams | others}
     if not seen:
@@ -175,7 +191,7 @@ def observe_channels(graph: Graph, crops: Pixels, streams: set[str], others: set
         if op.name in streams:
             seen[op.name].values.append(values)
             seen[op.name].sensitivity.append(gradients.square().sum(1))
-            seen[op.name].gradient_moments += (gradients.T @ gradients).double()
+            seen[op.name].gradient_moments += _products(gradients.numpy()[None])[0].double()
         else:
             seen[op.name].costs += _histograms(values, gradients)
     return seen
@@ -196,8 +212,8 @@ def observe_tensors(graph: Graph, crops: Pixels) -> tuple[dict[str, Tensor], dic
     for op, (values, gradients, patches) in _samples(graph, crops, costs, patches=True):
         costs[op.name] += _histograms(values.reshape(-1, 1), gradients.reshape(-1, 1))
         if isinstance(op, Conv):
-            blocks = patches.reshape(len(patches), op.groups * parts_of(op), -1).transpose(0, 1).contiguous()
+            blocks = patches.reshape(len(patches), op.groups * parts_of(op), -1).transpose(0, 1)
             moments[op.name].count += len(patches)
-            moments[op.name].totals += blocks.sum(1).double()
-            moments[op.name].products += (blocks.mT @ blocks).double()
+            moments[op.name].totals += patches.sum(0).view(len(blocks), -1).double()
+            moments[op.name].products += _products(blocks.numpy()).double()
     return costs, moments
