@@ -40,12 +40,12 @@ def test_a_budget_is_shared_flagship_first():
 
 def test_the_references_share_one_run_and_a_cpu_leaves_out_the_largest():
     runs = plan([], 7, Path("out"), None, ["trainer.accelerator=cpu"])
-    assert [tuple(each.name for each in (lead, *others)) for lead, others in runs] == [FACELETNETS, REFERENCES]
+    assert [tuple(each.name for each in (lead, *others)) for lead, others in runs] == [FACELETNETS[1:], REFERENCES]
 
 
 def test_training_goes_on_from_a_candidate_in_the_space_of_the_shipped_weights(tmp_path):
     write_files(tmp_path, {"candidates/facelet_s/weights.safetensors": b""})
-    ((lead, others),) = plan((NEEDS_GPU, *FACELETNETS[:2]), 1, Path("out"), (ROOT / "zoo", Path("candidates")), [])
+    ((lead, others),) = plan(FACELETNETS[:3], 1, Path("out"), (ROOT / "zoo", Path("candidates")), [])
     assert [(each.init, each.compatible_with) for each in (lead, *others)] == [
         (None, None),
         ("candidates/facelet_s", str(ROOT / "zoo/facelet_s")),
@@ -91,6 +91,16 @@ def test_only_better_weights_replace_a_candidate_or_a_zoo_model(trained_run):
         zoo.add(poor, zoo_folder, data)
     assert Embedder("zoo/tiny/tiny.int8.onnx").space == load_trained(trained_run).fingerprint
     assert load_trained("candidates/tiny").fingerprint == load_trained(trained_run).fingerprint
+
+
+def test_a_refusal_by_the_gate_names_no_deleted_report(trained_run, monkeypatch):
+    monkeypatch.setattr(zoo, "Budget", lambda: Budget(cosine=1))
+    monkeypatch.setattr(zoo, "_CROPS", 16)
+    data = Listing(compose(*QUICK, "data.synthetic=60").data).load()
+    with pytest.raises(FaceletError, match=r"is not added: .* under min_cosine.* Most damage") as refusal:
+        zoo.add(trained_run, Path("zoo"), data)
+    assert "export.failed.json" not in str(refusal.value)
+    assert not Path("zoo").exists()
 
 
 def test_no_shipped_file_may_lose_over_half_a_point_to_int8():

@@ -106,6 +106,7 @@ def test_an_export_from_a_stored_calibration_runs_its_int8_files(facelet, monkey
 def test_past_its_budget_export_writes_no_model(trained_run, facelet):
     said = facelet.fails("export", f"checkpoint={trained_run}", "out=out", "min_cosine=0.999999", "crops=16")
     assert "under min_cosine" in said and "Most damage" in said and "finetune=" in said
+    assert f"(see {Path('out', 'export.failed.json')})" in said
     assert [path.name for path in Path("out").iterdir()] == ["export.failed.json"]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from facelet.bench.train import in_fresh_process, time_steps
 from facelet.data.synthetic import write_faces
-from facelet.publish.budget import FACELETNETS, plan
+from facelet.publish.budget import FACELETNETS, NEEDS_GPU, plan
 from facelet.runtime.assets import EDGEFACE_XS
 from facelet.runtime.errors import FaceletError
 from facelet.training.config import TrainerConfig
@@ -36,9 +36,10 @@ def bench_zoo_step(scale: float) -> dict[str, Any]:
             ((lead, companions),) = plan(names, 60, out, None, common + settings)
             return in_fresh_process(time_steps, lead, steps, companions)["step"] / lead.batch
 
-        plain = {name: seconds_an_image((name,), plainly) for name in FACELETNETS}
+        models = tuple(name for name in FACELETNETS if gpu or name != NEEDS_GPU)
+        plain = {name: seconds_an_image((name,), plainly) for name in models}
         report: dict[str, Any] = {"baseline": BASELINE}
-        for names in (FACELETNETS[:1], FACELETNETS):
+        for names in (models[:1], models):
             ours = seconds_an_image(names, [])
             baseline = sum(plain[name] for name in names)
             report[" + ".join(names)] = {

@@ -50,6 +50,18 @@ class Extras:
     """A fixed number of images for the ONNX files."""
 
 
+class Refused(FaceletError):
+    """A file did not pass the gate, and `report` has its figures."""
+
+    def __init__(self, reason: str, report: Path) -> None:
+        super().__init__(reason, report)
+        self.reason = reason
+        self.report = report
+
+    def __str__(self) -> str:
+        return f"{self.reason} (see {self.report})"
+
+
 def describe(trained: Trained, macs: int, calibration: CalibrationRecord) -> Metadata:
     return Metadata(
         name=trained.name,
@@ -85,7 +97,7 @@ def refuse(outputs: Outputs, file: ModelFile, fault: str, advice: str = "") -> N
     if layers := file.figures.get("layers"):
         worst = ", ".join(f"{name} ({cost:.1e})" for name, cost in list(layers.items())[:3])
         message += f". Most damage: {worst}. {advice}"
-    raise FaceletError(f"{message} (see {outputs.folder / FAILED})")
+    raise Refused(message, outputs.folder / FAILED)
 
 
 @dataclass

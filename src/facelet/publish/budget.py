@@ -10,11 +10,11 @@ from facelet.training.compose import compose
 from facelet.training.config import TrainConfig
 from facelet.training.hardware import choose_hardware
 
-FACELETNETS = ("facelet_s", "facelet_xs", "facelet_xxs")
+FACELETNETS = ("facelet_m", "facelet_s", "facelet_xs", "facelet_xxs")
 NEEDS_GPU = "facelet_m"
 """On a CPU it trains only when it is named."""
 REFERENCES = ("mobilefacenet_112", "mobilefacenet_56", "mobilenetv2_112", "mobilenetv2_56")
-GROUPS = ((NEEDS_GPU, *FACELETNETS), REFERENCES)
+GROUPS = (FACELETNETS, REFERENCES)
 """Each trains in one run, on one pass of the teacher. So its models see the same images, and their rows compare."""
 SHARES = {NEEDS_GPU: 6, "facelet_s": 6, "facelet_xs": 3, "facelet_xxs": 1} | dict.fromkeys(REFERENCES, 1)
 """Of the time."""

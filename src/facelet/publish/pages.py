@@ -12,13 +12,12 @@ from facelet.evaluation.identity import MachineId
 from facelet.evaluation.plots import tradeoff
 from facelet.evaluation.results import Result, labelled, read_results
 from facelet.evaluation.titles import naming
-from facelet.publish.budget import FACELETNETS, NEEDS_GPU, REFERENCES
+from facelet.publish.budget import FACELETNETS, REFERENCES
 from facelet.publish.cards import card
 from facelet.report.page import all_plots, write_report
 from facelet.report.tables import all_tables, protocol_tables
 from facelet.runtime.probe import where
 
-_OURS = (NEEDS_GPU, *FACELETNETS)
 _PEERS = (
     "edgeface_xxs",
     "edgeface_xxs_dynamic",
@@ -26,7 +25,7 @@ _PEERS = (
     "mobilefacenet_foamliu_imported",
     "mobilefacenet_insightface_imported",
 )
-_ORDER = (*_OURS, *_PEERS, *REFERENCES, "eigenfaces")
+_ORDER = (*FACELETNETS, *_PEERS, *REFERENCES, "eigenfaces")
 _COLUMNS = {"lfw": ("LFW", 2), "cfp_fp": ("CFP-FP", 2), "lfw@16": ("16 px", 2), "dev_pose@profiles": ("Profiles", 1)}
 """By suite: the heading, and the decimals."""
 _WITH_PARTS = ("README.md", "docs/measurements.md")
@@ -63,7 +62,7 @@ def _row(result: Result) -> dict[str, str]:
 
 def _parts(results: list[Result]) -> dict[str, Table]:
     scored = _fully_scored(results)
-    ours = [each for each in scored if each.model.name in _OURS]
+    ours = [each for each in scored if each.model.name in FACELETNETS]
     peers = [each for each in scored if each.model.name in _PEERS and each.model.format == "onnx"]
     with_groups = [each for each in ours if each.model.format == "onnx"]
     with_groups += [each for each in peers if each.model.precision == "float"]
@@ -88,7 +87,7 @@ def render_pages(root: Path) -> dict[Path, str]:
 def write_pictures(root: Path) -> None:
     """The README's plot, and the full report, which holds no photo."""
     results = _published(root)
-    shown = (each for each in _fully_scored(results) if each.model.name in (*_OURS, *_PEERS))
+    shown = (each for each in _fully_scored(results) if each.model.name in (*FACELETNETS, *_PEERS))
     figure = tradeoff([each for each in shown if each.model.precision == "int8"])
     assert figure
     (root / "docs" / "tradeoff.png").write_bytes(png(figure))

@@ -11,15 +11,15 @@ from facelet.export.calibration import Calibration
 from facelet.export.crowding import MAX_COHORT
 from facelet.export.decision import Evidence
 from facelet.export.gate import Budget
-from facelet.export.pipeline import export
+from facelet.export.pipeline import Refused, export
 from facelet.export.stored import CALIBRATION
 from facelet.models.inference import embedding_function
 from facelet.models.weights import WEIGHTS, Trained, load_trained
-from facelet.publish.budget import FACELETNETS, NEEDS_GPU, SHARES
+from facelet.publish.budget import FACELETNETS, SHARES
 from facelet.publish.entry import MAX_INT8_LOSS, Figures, described, entry_fault
 from facelet.publish.whitening import whiten
 from facelet.runtime.embedder import Embedder
-from facelet.runtime.errors import require
+from facelet.runtime.errors import FaceletError, require
 
 _CROPS = 4096
 
@@ -71,8 +71,11 @@ def add(
         shipped = tuple(map(Embedder, folder.glob("*.int8.onnx")))
         evidence = Evidence(data.dev, data.faces, cohort=MAX_COHORT, earlier=(*shipped, *map(Embedder, earlier)))
         budget = Budget(measured_tar=MAX_INT8_LOSS) if trained.name in SHARES else Budget()
-        export(trained, staged, Calibration(data.faces, evidence, _CROPS, finetune), budget)
-        if trained.name in (NEEDS_GPU, *FACELETNETS):  # users keep galleries of these
+        try:
+            export(trained, staged, Calibration(data.faces, evidence, _CROPS, finetune), budget)
+        except Refused as refusal:  # its report is deleted with the staging folder
+            raise FaceletError(f"{source} is not added: {refusal.reason}") from None
+        if trained.name in FACELETNETS:  # users keep galleries of these
             require_galleries(Embedder(staged / f"{trained.name}.int8.onnx"), shipped)
         folder.mkdir(parents=True, exist_ok=True)
         for name in (WEIGHTS, CALIBRATION, "export.json", f"{trained.name}.int8.tflite", f"{trained.name}.int8.onnx"):
