@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 ZOO := $(notdir $(wildcard zoo/*))
 PEERS := edgeface_xxs,mobilefacenet_foamliu,eigenfaces
