@@ -4,15 +4,13 @@ import copy
 import dataclasses
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar, cast, get_type_hints
+from typing import Any, cast, get_type_hints
 
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from facelet.data.settings import explain, literal
 from facelet.runtime.errors import FaceletError, require
-
-Options = TypeVar("Options")
 
 
 def plain(value: Any) -> Any:
@@ -64,7 +62,7 @@ def _items(text: str) -> list[str]:
     return list(filter(None, items))
 
 
-def own_options(kind: type[Options], keys: Mapping[str, Any], key: str) -> Options:
+def own_options[Options](kind: type[Options], keys: Mapping[str, Any], key: str) -> Options:
     """An instance of a user's class. If that is a dataclass, its fields' types say what the texts mean."""
     if dataclasses.is_dataclass(kind):
         return options_of(kind, keys)
@@ -79,7 +77,7 @@ def structured(schema: Any) -> DictConfig:
     return cast(DictConfig, OmegaConf.structured(dataclasses.make_dataclass(schema.__name__, fields)))
 
 
-def options_of(schema: type[Options], keys: Mapping[str, Any]) -> Options:
+def options_of[Options](schema: type[Options], keys: Mapping[str, Any]) -> Options:
     """Text is taken as typed, so a path needs no quoting. A list may be one value, `a,b` or `[a,b]`."""
     config = structured(schema)
     try:

@@ -4,13 +4,9 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import ParamSpec, TypeVar
 
 from facelet.evaluation.formats import Table, as_html, as_markdown
 from facelet.runtime.errors import FaceletError, one_line
-
-Arguments = ParamSpec("Arguments")
-Returned = TypeVar("Returned")
 
 
 class Shown(ABC):
@@ -31,7 +27,7 @@ class Shown(ABC):
         return "".join(map(as_html, self.tables()))
 
 
-def guarded(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+def guarded[**Arguments, Returned](function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
     """A file that cannot be read or written is the caller's to put right, like any other `FaceletError`."""
 
     @functools.wraps(function)

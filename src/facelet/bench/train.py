@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import joblib
 import torch
@@ -30,8 +30,6 @@ from facelet.training.run import train
 
 BASELINE = "eager loop, per-image decoding in a DataLoader, NCHW, AdamW, and autocast on a GPU"
 _WARMUP = 6
-
-Result = TypeVar("Result")
 
 
 def _now() -> float:
@@ -116,7 +114,7 @@ def time_steps(config: TrainConfig, steps: int, companions: Sequence[TrainConfig
     return stopwatch.seconds
 
 
-def in_fresh_process(work: Callable[..., Result], *arguments: Any) -> Result:
+def in_fresh_process[Result](work: Callable[..., Result], *arguments: Any) -> Result:
     """So that neither side inherits the other's settings."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(work, *arguments).result()

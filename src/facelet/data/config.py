@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from facelet.data.prepare import Preparation
 from facelet.runtime.errors import FaceletError, require
@@ -14,8 +14,6 @@ from facelet.runtime.images import CROP
 
 MAIN_SET = "held_out"
 """The name of the main held-out set in logs."""
-
-Entry = TypeVar("Entry", "SourceConfig", "VerificationConfig")
 
 
 @dataclass(frozen=True)
@@ -106,7 +104,7 @@ def _as_list(value: Any) -> list[Any]:
     return [value] if isinstance(value, str | int | float | Path | Mapping) else list(value)
 
 
-def _typed(schema: type[Entry], entry: Mapping[str, Any], key: str) -> Entry:
+def _typed[Entry: (SourceConfig, VerificationConfig)](schema: type[Entry], entry: Mapping[str, Any], key: str) -> Entry:
     known = [each.name for each in fields(schema)]
     for name in entry:
         require(name in known, f"{name} is not a setting of an entry of {key}; choose from {', '.join(known)}")

@@ -94,7 +94,7 @@ class Faces:
         """indices: (N,). Gives (N, size, size, 3)."""
         owners, rows = self._locate(indices)
         crops = np.empty((len(indices), size, size, CROP_SHAPE[2]), np.uint8)
-        for owner in np.unique(owners):
+        for owner in np.unique(owners).tolist():
             crops[owners == owner] = shrink(self.parts[owner].take(rows[owners == owner]), size)
         return crops
 

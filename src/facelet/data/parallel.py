@@ -8,17 +8,12 @@ import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
-from typing import TypeVar
 
 import cv2
 import joblib
 from rich.console import Console
 from rich.markup import escape
 from rich.progress import MofNCompleteColumn, Progress
-
-Item = TypeVar("Item")
-Chunk = TypeVar("Chunk", bound=Sized)
-Result = TypeVar("Result", bound=Sized)
 
 _WORTH_PROCESSES = 150  # images
 
@@ -29,7 +24,7 @@ def progress_bar() -> Progress:
     return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
 
 
-def tracked(items: Iterable[Item], total: int, title: str) -> Iterator[Item]:
+def tracked[Item](items: Iterable[Item], total: int, title: str) -> Iterator[Item]:
     with progress_bar() as bar:
         yield from bar.track(items, total, description=escape(title))
 
@@ -48,7 +43,9 @@ def _pool(workers: int, images: int) -> Executor:
     return ThreadPoolExecutor(workers)
 
 
-def in_parallel(work: Callable[[Chunk], Result], chunks: Iterable[Chunk], images: int, title: str) -> Iterator[Result]:
+def in_parallel[Chunk: Sized, Result: Sized](
+    work: Callable[[Chunk], Result], chunks: Iterable[Chunk], images: int, title: str
+) -> Iterator[Result]:
     """Results in order. Only a few chunks are in flight, so memory does not grow with `images`."""
     workers = joblib.cpu_count()
     threads = cv2.getNumThreads()

@@ -73,7 +73,7 @@ class RecordIO(Source, Crops):
         self.people = list(map(str, numbers))
         self.labels = np.searchsorted(numbers, classes).astype(np.int32)
         spread = np.linspace(0, len(self) - 1, 64).astype(np.int64)
-        self.fingerprint = digest([_hashed(self._offsets), _hashed(classes), *map(self.read, spread)])
+        self.fingerprint = digest([_hashed(self._offsets), _hashed(classes), *map(self.read, spread.tolist())])
 
     def _fault(self, key: int, offset: int, problem: object) -> FaceletError:
         return FaceletError(f"{self.path}, record {key} at offset {offset}: {problem}")

@@ -84,7 +84,7 @@ class Shuffled(Sampler):
         count = self.batch - self._drawn
         epochs, places = np.divmod(self._batch_number(step) * count + np.arange(count), len(self.labels))
         chosen = np.empty(count, np.int64)
-        for epoch in np.unique(epochs):
+        for epoch in np.unique(epochs).tolist():
             if epoch != self._epoch:
                 self._epoch = epoch
                 self._order = self._epoch_order(epoch)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageOps
 
 from facelet.data.copies import originals, thumbnail
-from facelet.data.parallel import Item, in_parallel
+from facelet.data.parallel import in_parallel
 from facelet.data.sources import Source
 from facelet.runtime.errors import FaceletError, require
 from facelet.runtime.images import CROP, Pixels, decode
@@ -85,7 +85,7 @@ def survey(source: Source) -> tuple[dict[str, Any], list[int]]:
     return counts(owners) | {"sizes": common, "broken": broken, "ignored": ignored, "duplicates": copies}, good
 
 
-def _spread(items: list[Item], most: int) -> list[Item]:
+def _spread[Item](items: list[Item], most: int) -> list[Item]:
     return items[:: max(1, len(items) // most)][:most]
 
 

@@ -30,7 +30,7 @@ def draw_face(person: int, picture: int) -> Pixels:
     def oval(x: float, y: float, depth: float, axes: ArrayLike, colour: ArrayLike, tilt: float = 0) -> None:
         """An ellipse `x` from the midline and `depth` in front of the eyes, as the turned head shows it."""
         centre = np.array([CROP / 2 + x * np.cos(yaw) + depth * np.sin(yaw), y - depth * np.sin(pitch)])
-        box = (tuple(centre * _OVERSAMPLE), tuple(np.multiply(axes, 2 * _OVERSAMPLE)), tilt)
+        box = (tuple(centre * _OVERSAMPLE), tuple(np.array(axes) * 2 * _OVERSAMPLE), tilt)
         cv2.ellipse(canvas, box, np.clip(colour, 0, 255).tolist(), cv2.FILLED, cv2.LINE_AA)
 
     width, chin = who(33, 44), who(44, 54)

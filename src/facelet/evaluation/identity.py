@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self
 
 from facelet.data.stores import digest
 from facelet.evaluation.records import ModelFacts
@@ -22,10 +22,7 @@ class Labelled(Protocol):
         """From the shortest. The last differs for any two records that differ."""
 
 
-Record = TypeVar("Record", bound=Labelled)
-
-
-def shortest_labels(records: Iterable[Record]) -> dict[Record, str]:
+def shortest_labels[Record: Labelled](records: Iterable[Record]) -> dict[Record, str]:
     """Records that share a label all take their next one."""
     choices = {record: record.labels() for record in records}
     while True:

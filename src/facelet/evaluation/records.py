@@ -2,11 +2,9 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter
-
-Record = TypeVar("Record")
 
 _adapter: Any = functools.cache(TypeAdapter)
 
@@ -16,7 +14,7 @@ def dumped(record: object) -> dict[str, Any]:
     return dict(_adapter(type(record)).dump_python(record, mode="json", exclude_defaults=True, warnings=False))
 
 
-def loaded(kind: type[Record], stored: dict[str, Any]) -> Record:
+def loaded[Record](kind: type[Record], stored: dict[str, Any]) -> Record:
     """Keys that `kind` does not have are ignored. Raises `ValueError`."""
     record: Record = _adapter(kind).validate_python(stored)
     return record

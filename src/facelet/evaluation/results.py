@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from facelet.device.reports import TargetReport, Timing
 from facelet.evaluation.identity import MachineId, ModelId, SuiteId, machine_names, model_names, shortest_labels
@@ -14,8 +14,6 @@ from facelet.evaluation.protocols.base import Conditions, ThresholdUsed
 from facelet.evaluation.records import ModelFacts, dumped, loaded
 from facelet.evaluation.result_files import read_stored, result_files
 from facelet.runtime.errors import FaceletError, first_line, require
-
-F = TypeVar("F")
 
 _BENCHMARKS = {"lfw": "LFW", "cplfw": "LFW", "calfw": "LFW", "cfp_f[fp]": "CFP", "pose": "Pointing'04"}
 """Whose people each suite shows."""
@@ -121,7 +119,7 @@ def benchmark_leak(model: ModelFacts, suite: str) -> str | None:
     return None
 
 
-def with_leak(model: ModelFacts, suite: str, scored: Scored[F]) -> Scored[F]:
+def with_leak[F](model: ModelFacts, suite: str, scored: Scored[F]) -> Scored[F]:
     if scored.conditions.trained_on:
         return replace(scored, leak="trained on these photos")
     copies = "some pairs are one photo twice" if scored.conditions.copies else None

@@ -100,7 +100,7 @@ def folds_of(same: Flags, given: list[int | None], origin: object) -> Labels:
     """
     folds = np.array([fold or 0 for fold in given], np.int64)
     if None in given:
-        count = min(FOLDS, same.sum(), (~same).sum())
+        count = min(FOLDS, int(same.sum()), int((~same).sum()))
         require(count >= 2, f"{origin} needs at least two genuine and two impostor pairs")
         for kind in (same, ~same):
             folds[kind] = np.arange(kind.sum()) * count // kind.sum()

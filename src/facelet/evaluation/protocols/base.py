@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from facelet.evaluation.formats import Table
 from facelet.evaluation.records import ModelFacts
@@ -13,7 +13,6 @@ from facelet.evaluation.trial import Trial
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-F = TypeVar("F")
 Row = dict[str, str]
 
 AT_THRESHOLD = "Percent, as each model's runtime decides at the false-accept rate shown."
@@ -54,7 +53,7 @@ class Conditions:
 
 
 @dataclass(frozen=True)
-class Scored(Generic[F]):
+class Scored[F]:
     protocol: "type[Protocol[F]]"
     figures: F
     conditions: Conditions
@@ -71,7 +70,7 @@ class Scored(Generic[F]):
 
 
 @dataclass(frozen=True)
-class Entry(Generic[F]):
+class Entry[F]:
     """One file's figures on one suite, as tables and plots are given them."""
 
     model: ModelFacts
@@ -90,7 +89,7 @@ class Entry(Generic[F]):
         return row | ({"FAR": f"{self.scored.threshold.far:.0e}"} if far and self.scored.threshold else {})
 
 
-def one_file_each(entries: Sequence[Entry[F]]) -> list[Entry[F]]:
+def one_file_each[F](entries: Sequence[Entry[F]]) -> list[Entry[F]]:
     """A model's files draw nearly the same curve, so one that would ship stands for them."""
     chosen: dict[tuple[str, str], Entry[F]] = {}
     for entry in sorted(entries, key=lambda each: each.model.precision != "int8"):
@@ -98,7 +97,7 @@ def one_file_each(entries: Sequence[Entry[F]]) -> list[Entry[F]]:
     return list(chosen.values())
 
 
-class Protocol(ABC, Generic[F]):
+class Protocol[F](ABC):
     """A dataclass, whose fields are keys of `evaluate`."""
 
     Figures: ClassVar[type]

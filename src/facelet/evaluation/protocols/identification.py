@@ -72,7 +72,7 @@ class Identification(Protocol[IdentificationFigures]):
         suite = trial.suite
         require(suite.is_labelled, f"identification needs person labels, and {suite.name} has none")
         counts = np.bincount(suite.faces.labels)
-        sizes = [size for size in SIZES if size <= min((counts > 1).sum(), len(counts) - 1)]
+        sizes = [size for size in SIZES if size <= min(int((counts > 1).sum()), len(counts) - 1)]
         require(sizes, f"{suite.name} needs three people, and two photos of two of them")
         vectors = trial.embeddings.of(suite.faces)
         random = np.random.default_rng(0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from torch import Tensor
 from torch.nn import functional as F
@@ -30,10 +30,8 @@ MATCHERS: dict[str, Callable[..., Any]] = {}
 """By the name of an ATen function: what adds its ops to the graph. It is given the `Builder`, then the call's own
 arguments, with a `View` for each tensor that depends on the picture. It returns the `View` of the result."""
 
-Matcher = TypeVar("Matcher", bound=Callable[..., Any])
 
-
-def matches(*names: str) -> Callable[[Matcher], Matcher]:
+def matches[Matcher: Callable[..., Any]](*names: str) -> Callable[[Matcher], Matcher]:
     def register(matcher: Matcher) -> Matcher:
         MATCHERS.update(dict.fromkeys(names, matcher))
         return matcher
