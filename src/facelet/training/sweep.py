@@ -1,8 +1,10 @@
 """Hand a job to Hydra, which runs it once, or for each cell of a grid through its launcher."""
 
+import argparse
 import os
 import sys
 from collections.abc import Callable
+from unittest import mock
 
 import hydra
 from hydra.errors import HydraException
@@ -21,7 +23,9 @@ def run_with_hydra(job: Callable[[DictConfig], None], arguments: list[str]) -> N
     before = sys.argv
     sys.argv = [sys.argv[0], *map(quoted, arguments)]
     try:
-        hydra.main(str(bundled("configs")), "train", version_base="1.3")(job)()
+        # One of Hydra 1.3's help texts is no string, which Python 3.14's argparse refuses.
+        with mock.patch.object(argparse.ArgumentParser, "_check_help", create=True):
+            hydra.main(str(bundled("configs")), "train", version_base="1.3")(job)()
     except HydraException as error:
         raise explained(error) from None
     except OmegaConfBaseException as error:
