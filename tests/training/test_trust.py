@@ -157,3 +157,16 @@ def test_a_sweep_runs_through_submitit(facelet):
     assert "gpus_per_node: 1" in facelet("train", "hydra/launcher=slurm", "--cfg", "hydra", "-p", "hydra.launcher")
     facelet("train", "-m", "hydra/launcher=submitit_local", *QUICK, "steps=2", "seed=3", "out=sweep")
     assert load_trained("sweep/0").training["finished"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems need a main guard")
+def test_workers_do_not_run_an_unguarded_script_again():
+    lines = [
+        "from facelet.training.compose import compose",
+        "from facelet.training.run import train",
+        "print('began', flush=True)",
+        f"train(compose(*{QUICK}, 'steps=2', 'trainer.workers=1', 'out=run'))",
+    ]
+    Path("script.py").write_text("\n".join(lines))
+    done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, timeout=300)
+    assert (done.returncode, done.stdout) == (0, "began\n"), done.stderr

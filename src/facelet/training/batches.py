@@ -18,6 +18,8 @@ from facelet.training.launch import cores_per_rank
 Batch = dict[str, Tensor]
 
 _CHUNK = 2048
+# From Python 3.14, Linux's workers would import the caller's script again, and so train again if it has no main guard.
+_START_METHOD = "fork" if sys.platform == "linux" else None
 
 
 class Batches(Dataset[Batch | FaceletError]):
@@ -68,6 +70,7 @@ class Batches(Dataset[Batch | FaceletError]):
             batch_size=None,
             sampler=range(first_step, sys.maxsize),
             num_workers=workers,
+            multiprocessing_context=_START_METHOD if workers else None,
             pin_memory=device.type == "cuda" and not self._resident,
         )
 
@@ -75,7 +78,13 @@ class Batches(Dataset[Batch | FaceletError]):
         count = len(self.faces)
         columns = {name: row.new_empty((count, *row.shape[1:]), device=device) for name, row in example.items()}
         chunks = np.array_split(np.arange(count), -(-count // _CHUNK))
-        loader = DataLoader(chunks, batch_size=None, num_workers=workers, collate_fn=self._gather)  # type: ignore[arg-type,var-annotated]
+        loader: DataLoader[Batch] = DataLoader(
+            chunks,  # type: ignore[arg-type]
+            batch_size=None,
+            num_workers=workers,
+            multiprocessing_context=_START_METHOD if workers else None,
+            collate_fn=self._gather,  # type: ignore[arg-type]
+        )
         for indices, chunk in zip(chunks, loader, strict=True):
             for name, column in columns.items():
                 column[indices[0] : indices[-1] + 1] = chunk[name]
