@@ -14,7 +14,7 @@ from facelet.models.inference import raw_embeddings
 from facelet.models.weights import load_trained
 from facelet.publish import zoo
 from facelet.publish.__main__ import train
-from facelet.publish.budget import FACELETNETS, NEEDS_GPU, REFERENCES, SHARES, plan
+from facelet.publish.budget import FACELETNETS, GROWS_FROM, NEEDS_GPU, REFERENCES, SHARES, plan
 from facelet.publish.entry import MAX_INT8_LOSS, entry_fault
 from facelet.publish.results import adopt
 from facelet.publish.whitening import POWER, whiten
@@ -51,6 +51,7 @@ def test_training_goes_on_from_a_candidate_in_the_space_of_the_shipped_weights(t
         ("candidates/facelet_s", str(ROOT / "zoo/facelet_s")),
         (str(ROOT / "zoo/facelet_xs"), str(ROOT / "zoo/facelet_xs")),
     ]
+    assert lead.grow == "candidates/facelet_s"
 
 
 def test_zoo_models_train_on_from_their_weights_and_resume(trained_run, capsys):
@@ -60,7 +61,7 @@ def test_zoo_models_train_on_from_their_weights_and_resume(trained_run, capsys):
     for name in words[:3]:
         result = load_trained(f"runs/zoo/{name}")
         assert (result.name, result.training["images_seen"]) == (name, 16)
-        assert name == "facelet_m" or result.training["init"] == load_trained(f"zoo/{name}").training
+        assert result.training["init"] == load_trained(f"zoo/{GROWS_FROM.get(name, name)}").training
     capsys.readouterr()
     train(10, words)
     assert capsys.readouterr().err.count("is finished") == 2

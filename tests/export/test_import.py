@@ -172,7 +172,9 @@ def test_symbolic_sizes_take_the_stated_one(facelet):
 def test_the_embedding_is_found_among_the_outputs_or_asked_for(trained_run, facelet):
     keys = {"suite": "synthetic", "seconds": 0, **STATED}
     saved(Theirs(trained_run, outputs=lambda y: (y[:, :1], y)), output_names=["score", "features"])
-    assert evaluate("theirs.onnx", **keys)[0].suites["synthetic"].figures.accuracy > 75
+    found = evaluate("theirs.onnx", **keys)[0].suites["synthetic"].figures
+    source = evaluate(trained_run, suite="synthetic", seconds=0)[0].suites["synthetic"].figures
+    assert found.accuracy == pytest.approx(source.accuracy, abs=0.1)
     saved(Theirs(trained_run, outputs=lambda y: (y.abs(), y)), output_names=["a", "b"])
     with pytest.raises(FaceletError, match=r"several outputs .* output=NAME, from a \(32 values\), b"):
         evaluate("theirs.onnx", **keys)

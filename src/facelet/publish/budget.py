@@ -18,6 +18,8 @@ GROUPS = (FACELETNETS, REFERENCES)
 """Each trains in one run, on one pass of the teacher. So its models see the same images, and their rows compare."""
 SHARES = {NEEDS_GPU: 6, "facelet_s": 6, "facelet_xs": 3, "facelet_xxs": 1} | dict.fromkeys(REFERENCES, 1)
 """Of the time."""
+GROWS_FROM = {"facelet_m": "facelet_s"}
+"""Where a model with no weights yet starts."""
 
 _CONTRAST = "teacher.contrast=0.1"
 # A CPU sees each real face only a few times, so it needs fewer blends and less weight decay than a GPU.
@@ -30,13 +32,18 @@ class Run(NamedTuple):
     companions: list[TrainConfig]
 
 
+def _stored(name: str, zoo: Path, candidates: Path) -> list[Path]:
+    """The folders that hold its weights, with the latest first."""
+    return [folder / name for folder in (candidates, zoo) if (folder / name / WEIGHTS).exists()]
+
+
 def _start(name: str, zoo: Path, candidates: Path) -> list[str]:
     """Go on from the latest weights, and stay in the embedding space of the shipped ones."""
-    shipped, candidate = (folder / name for folder in (zoo, candidates))
-    found = [folder for folder in (candidate, shipped) if (folder / WEIGHTS).exists()]
-    if not found:
-        return []
-    return [f"init={found[0]}", *([f"compatible_with={shipped}"] if shipped in found else [])]
+    if found := _stored(name, zoo, candidates):
+        shipped = zoo / name
+        return [f"init={found[0]}", *([f"compatible_with={shipped}"] if shipped in found else [])]
+    smaller = _stored(GROWS_FROM[name], zoo, candidates) if name in GROWS_FROM else []
+    return [f"grow={smaller[0]}"] if smaller else []
 
 
 def plan(
