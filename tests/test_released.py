@@ -1,4 +1,4 @@
-"""What users stored with a release still opens. The archive was made by that release, from drawn faces."""
+"""What users stored with a release still opens. Each archive was made by its release, from drawn faces."""
 
 import json
 import zipfile
@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from facelet.data.pack import Pack
+from facelet.data.pack import UNLABELLED, Pack
 from facelet.data.synthetic import draw_face
 from facelet.models.weights import load_trained, read_checkpoint
 from facelet.runtime import Embedder, Gallery, read_image
@@ -17,9 +17,10 @@ RECIPE = "name=old out=run backbone=faceletnet backbone.width=0.1 backbone.depth
 RECIPE += "data=synthetic data.synthetic=60 batch=32 steps=64"
 
 
-@pytest.fixture(autouse=True)
-def _unpacked(_own_folder):
-    zipfile.ZipFile(ROOT / "tests/released/0.1.0.zip").extractall()
+@pytest.fixture(autouse=True, params=["0.1.0", "0.2.0"])
+def release(request, _own_folder):
+    zipfile.ZipFile(ROOT / f"tests/released/{request.param}.zip").extractall()
+    return request.param
 
 
 def test_a_pack(facelet):
@@ -27,6 +28,12 @@ def test_a_pack(facelet):
     assert (pack.take(np.arange(12)) == [read_image(Path("photos", pack.key(row))) for row in range(12)]).all()
     assert [pack.people[label] for label in pack.labels] == [f"p{row // 3}" for row in range(12)]
     assert json.loads(facelet("inspect", "pack", "--json"))["identities"] == 4
+
+
+@pytest.mark.parametrize("release", ["0.2.0"], indirect=True)
+def test_a_pack_with_no_labels():
+    pack = Pack(Path("unlabelled"))
+    assert (pack.labels.tolist(), pack.people) == ([UNLABELLED] * 12, [])
 
 
 def test_an_unfinished_run_resumes_and_exports(facelet):
@@ -37,6 +44,14 @@ def test_an_unfinished_run_resumes_and_exports(facelet):
     assert Embedder("export/old.int8.onnx").space == load_trained("run").fingerprint
 
 
+@pytest.mark.parametrize("release", ["0.2.0"], indirect=True)
+def test_exported_files_keep_their_crowding():
+    embedder = Embedder("export/old.int8.tflite")
+    verdict = embedder.matcher.compare(*embedder.embed(drawn(2)), far=1e-2)
+    assert embedder.metadata.crowding and verdict.threshold == pytest.approx(0.868, abs=2e-3)  # as that release gave
+
+
+@pytest.mark.parametrize("release", ["0.1.0"], indirect=True)
 def test_exported_files_decide_as_they_did_and_can_gain_crowding(facelet):
     embedder = Embedder("export/old.int8.tflite")
     before = embedder.embed(drawn(2))

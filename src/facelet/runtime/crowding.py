@@ -90,7 +90,7 @@ class Crowding:
     median: float = 0.0
     """Of the scores of strangers."""
     least: float = 0.0
-    """The least surcharge. It keeps every pair's threshold at or above that of the plain cosine."""
+    """The least surcharge. At FAR 1e-3, it keeps every pair's threshold at or above that of the plain cosine."""
 
     def surcharge(self, first: NDArray[np.float32], second: NDArray[np.float32]) -> NDArray[np.float32]:
         """first, second: (..., 3), two faces' `traits`. Gives (...): what they add to their pair's threshold."""
