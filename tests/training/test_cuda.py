@@ -45,7 +45,7 @@ def test_a_step_is_captured_with_a_replay_and_unlabelled_photos(trained_run, tmp
     assert_graph_follows_eager("data.path=[people,flat]", f"teacher.path={trained_run}", "teacher.views=2")
 
 
-def test_students_side_by_side_learn_what_they_do_in_turn(trained_run):
+def test_a_step_is_captured_with_companions_and_contrast(trained_run):
     shared = [*ON_GPU, "head=none", f"teacher.path={trained_run}", "teacher.views=2", "teacher.contrast=0.1"]
     for out, graphs in (("graph", "true"), ("eager", "false")):
         companions = [compose(*shared, f"name=wide{width}", f"backbone.width={width}") for width in (0.5, 1)]

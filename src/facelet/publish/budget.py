@@ -24,7 +24,7 @@ GROWS_FROM = {"facelet_m": "facelet_s"}
 _CONTRAST = "teacher.contrast=0.1"
 # A CPU sees each real face only a few times, so it needs fewer blends and less weight decay than a GPU.
 ON_CPU = ("batch=192", "augment.mix=0.5", "turned=0.35", "optim.weight_decay=0.01", "optim.fine_tune=0.05", _CONTRAST)
-ON_GPU = ("teacher.views=2", "augment.mix=0.8", "turned=0.35", "optim.fine_tune=0.6", _CONTRAST)
+ON_GPU = ("optim.fine_tune=0.5", _CONTRAST)
 
 
 class Run(NamedTuple):

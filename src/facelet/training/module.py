@@ -45,7 +45,6 @@ class Training(LightningModule):
         self._degrade: Callable[[Tensor], Tensor] = self.augment.degrade
         self._sums: dict[tuple[str, str], Tensor] = {}
         self._summed = 0
-        self._streams: list[torch.cuda.Stream] = []
 
     def accelerate(self, device: torch.device, *, compiled: bool, graphed: bool) -> None:
         in_torch = self.teacher is None or self.teacher.in_torch
@@ -60,8 +59,6 @@ class Training(LightningModule):
                     self.teacher.compile(dynamic=False)
         if graphed and in_torch:
             self._step = Graphed(self._train)
-            if len(self.students) > 1:
-                self._streams = [torch.cuda.Stream() for _ in self.students]
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         """For callbacks to see. Each student steps its own, inside the CUDA graph where there is one."""
@@ -120,24 +117,10 @@ class Training(LightningModule):
             pixels, labels, targets = self.replay.batch()
             pixels, _ = self.augment.mirror(pixels)  # the same person, and so a new view at no cost
         degraded = self._degrade(pixels)
-        if not self._streams:
-            self._learn(self.students, degraded, labels, targets)
-            return
-        # One small network leaves most of a GPU idle, so the graph runs the students side by side.
-        shared = torch.cuda.current_stream()
-        for student, stream in zip(self.students, self._streams, strict=True):
-            stream.wait_stream(shared)
-            with torch.cuda.stream(stream):
-                self._learn([student], degraded, labels, targets)
-        for stream in self._streams:
-            shared.wait_stream(stream)
-
-    def _learn(self, students: list[Student], pixels: Tensor, labels: Tensor, targets: Tensor | None) -> None:
-        """In one backward pass, as DDP needs."""
-        losses = [student(pixels, labels, targets) for student in students]
-        scaled = [student.scaler.scale(loss.value) for student, loss in zip(students, losses, strict=True)]
+        losses = [student(degraded, labels, targets) for student in self.students]
+        scaled = [student.scaler.scale(loss.value) for student, loss in zip(self.students, losses, strict=True)]
         self.manual_backward(torch.stack(scaled).sum())
-        for student, loss in zip(students, losses, strict=True):
+        for student, loss in zip(self.students, losses, strict=True):
             student.update()
             for name, value in (loss.stats | {"skipped": student.skip}).items():
                 self._sums.setdefault((student.name, name), torch.zeros_like(value)).add_(value)
