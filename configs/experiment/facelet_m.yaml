@@ -1,5 +1,5 @@
 # @package _global_
-# Sized to stay twice as fast as EdgeFace-XXS on a CPU with VNNI, in int8. It needs a GPU.
+# Sized to stay twice as fast as EdgeFace-XXS on a CPU with VNNI, by an estimate from its MACs. It needs a GPU.
 defaults:
   - /recipe/distil@_global_
   - override /backbone: faceletnet
