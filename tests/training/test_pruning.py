@@ -1,6 +1,9 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
+from torch import nn
 from torch.nn import functional as F
 
 from facelet.data.synthetic import draw_face
@@ -28,6 +31,21 @@ def test_pruning_nothing_keeps_the_function():
     fitted, unseen = as_tensor(drawn(640), large.shape).split(600)
     prune(large.backbone, same, fitted)
     assert pair_agreement(same(unseen), large.backbone(unseen)) > 0.98
+
+
+@torch.no_grad()
+def test_pruning_keeps_each_channels_prelu_slope():
+    torch.manual_seed(0)
+    trained = load_trained(LARGE)
+    config = dataclasses.replace(trained.config, activation="prelu")
+    large, same = (build_backbone(config, trained.shape).eval() for _ in range(2))
+    large.load_state_dict(trained.backbone.state_dict(), strict=False)
+    for layer in large.modules():
+        if isinstance(layer, nn.PReLU):
+            layer.weight.uniform_(-0.1, 0.1)
+    fitted, unseen = as_tensor(drawn(640), trained.shape).split(600)
+    prune(large, same, fitted)
+    assert pair_agreement(same(unseen), large(unseen)) > 0.98
 
 
 def test_a_pruned_start_is_nearer_its_parent_than_a_random_one(facelet):
