@@ -28,10 +28,10 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# The runtime, at the oldest versions that pyproject.toml allows.
+# The runtime, at the oldest Python and libraries that pyproject.toml allows.
 lowest: .venv/installed
 	$(BIN)/pip install -q uv
-	$(BIN)/uv venv -q --clear --python $(BIN)/python build/lowest
+	$(BIN)/uv venv -q --clear --python 3.12 build/lowest
 	$(BIN)/uv pip install -q --python build/lowest --resolution lowest-direct -e ".[serve]"
 	$(BIN)/uv pip install -q --python build/lowest pytest
 	build/lowest/bin/pytest -q --noconftest tests/test_runtime_alone.py
