@@ -150,7 +150,7 @@ def test_fine_tuning_brings_coarse_weights_closer(trained_run):
     def error(integers):
         return (graph.run(pixels, lambda op, *x: op.dequantized(integers)(*x)) - graph.run(pixels)).norm()
 
-    tuned = finetune(graph, quantized.formats["coarse"], coarse, faces, 120)
+    tuned = finetune(quantized, {"coarse": coarse}, faces, 120).formats["coarse"]
     assert error(tuned) < 0.95 * error(quantized.formats["coarse"])
     assert max(conv.weight.abs().max() for conv in tuned.convs.values()) <= 15
     assert largest_pair_product(onnx.load_from_string(write_onnx(graph, tuned, ""))) <= 255 * 16

@@ -69,11 +69,7 @@ class Calibration:
         chosen = np.random.default_rng(0).permutation(self.faces.sample(self.wanted))  # no batch is of one person
         crops = self.faces.take(chosen, min(CROP, graph.input.side))
         quantized = quantize(graph, np.concatenate([crops, new_faces(crops, self._blends)]), WEIGHT_LIMITS)
-        if self.finetune:
-            for kind, model in quantized.formats.items():
-                limits = WEIGHT_LIMITS[kind]
-                quantized.formats[kind] = finetune(quantized.graph, model, limits, self.faces, self.finetune)
-        return quantized
+        return finetune(quantized, WEIGHT_LIMITS, self.faces, self.finetune) if self.finetune else quantized
 
     def judging_crops(self) -> tuple[Pixels, np.ndarray | None]:
         """And their people, if they are held out."""

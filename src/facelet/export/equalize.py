@@ -12,6 +12,7 @@ from facelet.export.graph import Graph
 from facelet.export.observe import ChannelStatistics, best_ranges, observe_channels
 from facelet.export.ops import Conv, Op
 from facelet.export.shaping import best_mix
+from facelet.export.threads import side_by_side
 from facelet.runtime.images import Pixels
 from facelet.runtime.metadata import INPUT
 
@@ -67,16 +68,21 @@ def choose_bases(graph: Graph, crops: Pixels) -> Bases:
     streams = {op.name for group in groups if group.is_stream for op in group.ops}
     seen = observe_channels(graph, crops, streams, {op.name for group in groups for op in group.ops} - streams)
     sharing = graph.sharing_params()
-    bases = Bases()
-    for group in groups:
+
+    def choose(group: _Group) -> Bases:
         if group.is_stream:
-            _mix_stream(bases, group, seen, steps=len(crops) // 2)
-        else:
-            _scale_channels(bases, group, seen, sharing)
+            return _mix_stream(group, seen, steps=len(crops) // 2)
+        return _scale_channels(group, seen, sharing)
+
+    bases = Bases()
+    with side_by_side() as pool:
+        for chosen in pool.map(choose, groups):
+            bases.mixes += chosen.mixes
+            bases.shifts |= chosen.shifts
     return bases
 
 
-def _mix_stream(bases: Bases, group: _Group, seen: dict[str, ChannelStatistics], steps: int) -> None:
+def _mix_stream(group: _Group, seen: dict[str, ChannelStatistics], steps: int) -> Bases:
     shifts: dict[str, Tensor] = {}
     for op in group.ops:
         if isinstance(op, Conv):
@@ -84,19 +90,18 @@ def _mix_stream(bases: Bases, group: _Group, seen: dict[str, ChannelStatistics],
         else:
             shifts[op.name] = shifts[op.inputs[0]] + shifts[op.inputs[1]]
     mix = best_mix([seen[name] for name in shifts], torch.stack(list(shifts.values())), steps)
-    bases.mixes.append((list(shifts), mix))
-    if group.can_shift:
-        bases.shifts |= shifts
+    return Bases([(list(shifts), mix)], shifts if group.can_shift else {})
 
 
-def _scale_channels(bases: Bases, group: _Group, seen: dict[str, ChannelStatistics], sharing: list[list[str]]) -> None:
+def _scale_channels(group: _Group, seen: dict[str, ChannelStatistics], sharing: list[list[str]]) -> Bases:
+    shifts = {}
     peaks = {
         op.name: best_ranges(seen[op.name].costs, symmetric=not op.activation)[1] for op in group.ops if op.steers_gains
     }
     if group.can_shift and len(group.ops) == 1:
         (name,) = peaks
         below, above = best_ranges(seen[name].costs)
-        bases.shifts[name] = ((above - below) / 2).float()
+        shifts[name] = ((above - below) / 2).float()
         peaks[name] = above + below
     classes = _tied_channels(group)
     loudness = torch.zeros(sum(map(len, classes.values())), dtype=torch.float64)
@@ -110,7 +115,7 @@ def _scale_channels(bases: Bases, group: _Group, seen: dict[str, ChannelStatisti
     alike: dict[tuple[int, ...], list[str]] = {}
     for name, channels in classes.items():
         alike.setdefault(tuple(channels.tolist()), []).append(name)
-    bases.mixes += [(names, gains[list(channels)]) for channels, names in alike.items()]
+    return Bases([(names, gains[list(channels)]) for channels, names in alike.items()], shifts)
 
 
 def _tied_channels(group: _Group) -> dict[str, Tensor]:

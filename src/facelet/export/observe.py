@@ -5,9 +5,9 @@ The backward pass is of the embedding's direction. The square of its gradient at
 
 import functools
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from torch.nn import functional as F
 
 from facelet.export.graph import Graph
 from facelet.export.ops import Conv, Op
+from facelet.export.threads import side_by_side
 from facelet.models.inference import as_tensor
 from facelet.runtime.engines import Floats
 from facelet.runtime.images import Pixels
@@ -52,6 +53,12 @@ class ChannelStatistics:
     gradient_moments: Any = 0.0
     """(C, C)."""
 
+    def add(self, other: Self) -> None:
+        self.costs += other.costs
+        self.values += other.values
+        self.sensitivity += other.sensitivity
+        self.gradient_moments += other.gradient_moments
+
 
 @dataclass
 class PatchMoments:
@@ -62,6 +69,11 @@ class PatchMoments:
     """(blocks, K)."""
     products: Any = 0.0
     """(blocks, K, K)."""
+
+    def add(self, other: Self) -> None:
+        self.count += other.count
+        self.totals += other.totals.double()
+        self.products += other.products.double()
 
 
 class _Places(NamedTuple):
@@ -148,19 +160,29 @@ def _channels_last(op: Op) -> Op:
     return replace(op, weight=op.weight.contiguous(memory_format=torch.channels_last)) if isinstance(op, Conv) else op
 
 
-def _samples(graph: Graph, crops: Pixels, wanted: Collection[str], *, patches: bool) -> Iterator[tuple[Op, _Sample]]:
-    generator = torch.Generator().manual_seed(0)
+def _summaries[Summary](
+    graph: Graph, crops: Pixels, wanted: Collection[str], summarise: Callable[[Op, _Sample], Summary], *, patches: bool
+) -> Iterator[tuple[str, Summary]]:
+    """For each group of crops in turn, each wanted op's name and the summary of its samples."""
     graph = Graph(graph.input, list(map(_channels_last, graph.ops)))
     largest = max(math.prod(op.shape) for op in graph.ops)
     step = 2 ** int(np.log2(np.clip(_CACHED_VALUES / largest, *_BATCHES)))
-    for start in range(0, len(crops), _GATHERED):
+
+    def of_group(start: int) -> dict[str, Summary]:
+        generator = torch.Generator().manual_seed(start)
         batches = [
             _sample_batch(graph, crops[first : first + step], wanted, generator, patches=patches)
             for first in range(start, min(start + _GATHERED, len(crops)), step)
         ]
-        for op in graph.ops:
-            if op.name in wanted:
-                yield op, _Sample(*map(torch.cat, zip(*(batch[op.name] for batch in batches), strict=True)))
+        return {
+            op.name: summarise(op, _Sample(*map(torch.cat, zip(*(each.pop(op.name) for each in batches), strict=True))))
+            for op in graph.ops
+            if op.name in wanted
+        }
+
+    with side_by_side() as pool:
+        for summaries in pool.map(of_group, range(0, len(crops), _GATHERED)):
+            yield from summaries.items()
 
 
 def _histograms(values: Tensor, gradients: Tensor) -> Tensor:
@@ -184,16 +206,17 @@ def _products(values: Floats) -> Tensor:
 
 
 def observe_channels(graph: Graph, crops: Pixels, streams: set[str], others: set[str]) -> dict[str, ChannelStatistics]:
+    def summarise(op: Op, sample: _Sample) -> ChannelStatistics:
+        values, gradients, _ = sample
+        if op.name not in streams:
+            return ChannelStatistics(costs=_histograms(values, gradients))
+        moments = _products(gradients.numpy()[None])[0].double()
+        return ChannelStatistics(values=[values], sensitivity=[gradients.square().sum(1)], gradient_moments=moments)
+
     seen = {name: ChannelStatistics() for name in streams | others}
-    if not seen:
-        return seen
-    for op, (values, gradients, _) in _samples(graph, crops, seen, patches=False):
-        if op.name in streams:
-            seen[op.name].values.append(values)
-            seen[op.name].sensitivity.append(gradients.square().sum(1))
-            seen[op.name].gradient_moments += _products(gradients.numpy()[None])[0].double()
-        else:
-            seen[op.name].costs += _histograms(values, gradients)
+    if seen:
+        for name, found in _summaries(graph, crops, seen, summarise, patches=False):
+            seen[name].add(found)
     return seen
 
 
@@ -205,15 +228,24 @@ def parts_of(op: Conv) -> int:
     return next(fitting, units)
 
 
+def _patch_moments(op: Conv, patches: Tensor) -> PatchMoments:
+    """patches: (P, inputs * kernel places)."""
+    blocks = patches.reshape(len(patches), op.groups * parts_of(op), -1).transpose(0, 1)
+    return PatchMoments(len(patches), patches.sum(0).view(len(blocks), -1), _products(blocks.numpy()))
+
+
 def observe_tensors(graph: Graph, crops: Pixels) -> tuple[dict[str, Tensor], dict[str, PatchMoments]]:
     """The (1, 2, bins) costs of each op's output as a whole, and each convolution's patches."""
+
+    def summarise(op: Op, sample: _Sample) -> tuple[Tensor, PatchMoments | None]:
+        values, gradients, patches = sample
+        histogram = _histograms(values.reshape(-1, 1), gradients.reshape(-1, 1))
+        return histogram, _patch_moments(op, patches) if isinstance(op, Conv) else None
+
     costs = {op.name: torch.zeros(1, 2, len(MAGNITUDES)) for op in graph.ops}
     moments = {op.name: PatchMoments() for op in graph.convs}
-    for op, (values, gradients, patches) in _samples(graph, crops, costs, patches=True):
-        costs[op.name] += _histograms(values.reshape(-1, 1), gradients.reshape(-1, 1))
-        if isinstance(op, Conv):
-            blocks = patches.reshape(len(patches), op.groups * parts_of(op), -1).transpose(0, 1)
-            moments[op.name].count += len(patches)
-            moments[op.name].totals += patches.sum(0).view(len(blocks), -1).double()
-            moments[op.name].products += _products(blocks.numpy()).double()
+    for name, (histogram, found) in _summaries(graph, crops, costs, summarise, patches=True):
+        costs[name] += histogram
+        if found:
+            moments[name].add(found)
     return costs, moments
