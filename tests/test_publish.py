@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy.linalg import fractional_matrix_power
+from scipy.linalg import fractional_matrix_power, orthogonal_procrustes
 
 from facelet.data.datasets import Listing, drawn_faces
 from facelet.evaluation.held_out import Verified
@@ -16,9 +16,10 @@ from facelet.publish import zoo
 from facelet.publish.__main__ import train
 from facelet.publish.budget import FACELETNETS, GROWS_FROM, NEEDS_GPU, REFERENCES, SHARES, plan
 from facelet.publish.entry import MAX_INT8_LOSS, entry_fault
+from facelet.publish.last_layer import POWER, STRETCH, align, whiten
 from facelet.publish.results import adopt
-from facelet.publish.whitening import POWER, whiten
 from facelet.runtime import Embedder, FaceletError
+from facelet.runtime.embedder import unit
 from facelet.training import run
 from facelet.training.compose import compose
 from helpers import QUICK, ROOT, ZOO, write_files
@@ -118,6 +119,8 @@ def test_weights_that_lock_a_gallery_out_are_refused():
     zoo.require_galleries(Embedder(ROOT / "zoo/facelet_xs/facelet_xs.int8.tflite"), shipped)
     with pytest.raises(FaceletError, match="would no longer open"):
         zoo.require_galleries(Embedder("facelet_s"), shipped)
+    with pytest.raises(FaceletError, match="no longer open: their TAR would fall"):
+        zoo.require_galleries(Embedder("facelet_s"), shipped, [{"name": "x", "reason": "their TAR would fall"}])
 
 
 def test_new_results_keep_the_times_of_other_kinds_of_cpu_for_the_same_file():
@@ -155,3 +158,17 @@ def test_whitening_in_the_last_layer_is_that_of_the_embeddings(trained_run):
     expected = (before - before.mean(0)) @ fractional_matrix_power(floored, -POWER).real
     whiten(trained, faces)
     assert raw_embeddings(trained.backbone, trained.shape, crops) == pytest.approx(expected, abs=2e-3)
+
+
+def test_alignment_in_the_last_layer_is_that_of_the_embeddings():
+    trained, earlier = (load_trained(ROOT / "zoo" / name) for name in ("facelet_xs", "facelet_s"))
+    faces = drawn_faces(range(100))
+    crops = faces.take(np.arange(len(faces)))
+    before, wanted = (raw_embeddings(each.backbone, each.shape, crops).astype(float) for each in (trained, earlier))
+    centred = before - before.mean(0)
+    rotation, _ = orthogonal_procrustes(unit(centred), unit(wanted))
+    least_squares, *_ = np.linalg.lstsq(unit(centred), unit(wanted))
+    expected = centred @ ((1 - STRETCH) * rotation + STRETCH * least_squares)
+    align(trained, earlier, faces)
+    found = raw_embeddings(trained.backbone, trained.shape, crops)
+    assert (unit(found) * unit(expected)).sum(1).min() > 0.999

@@ -73,11 +73,14 @@ def add(
     whiten: Annotated[
         bool, typer.Option("--whiten", help="First even out the embedding's variances a little.")
     ] = False,
+    align: Annotated[
+        bool, typer.Option("--align", help="First bring the embedding nearer to that of the zoo's weights.")
+    ] = False,
 ) -> None:
     """Quantize trained runs and put them into zoo/, where they beat what is there."""
     from facelet.publish import zoo
 
-    _for_each(runs, lambda run, data: zoo.add(run, ZOO, data, finetune, earlier or (), whitened=whiten))
+    _for_each(runs, lambda run, data: zoo.add(run, ZOO, data, finetune, earlier or (), whitened=whiten, aligned=align))
 
 
 @app.command()

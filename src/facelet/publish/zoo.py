@@ -12,12 +12,13 @@ from facelet.export.crowding import MAX_COHORT
 from facelet.export.decision import Evidence
 from facelet.export.gate import Budget
 from facelet.export.pipeline import Refused, export
+from facelet.export.records import Refusal
 from facelet.export.stored import CALIBRATION
 from facelet.models.inference import embedding_function
 from facelet.models.weights import WEIGHTS, Trained, load_trained
 from facelet.publish.budget import FACELETNETS, SHARES
 from facelet.publish.entry import MAX_INT8_LOSS, Figures, described, entry_fault
-from facelet.publish.whitening import whiten
+from facelet.publish.last_layer import align, whiten
 from facelet.runtime.embedder import Embedder
 from facelet.runtime.errors import FaceletError, require
 
@@ -38,19 +39,30 @@ def _in_float16(trained: Trained, folder: Path) -> Trained:
     return load_trained(folder)
 
 
-def require_galleries(successor: Embedder, shipped: Sequence[Embedder]) -> None:
+def require_galleries(successor: Embedder, shipped: Sequence[Embedder], refused: Sequence[Refusal] = ()) -> None:
+    """`refused` is what export found of the galleries that it tried and could not list."""
+    if refused:
+        why = f"{refused[0]['reason']}. Train with compatible_with=, or give --align"
+    else:
+        why = "name each released file that the zoo no longer holds with --earlier"
     for file in shipped:
         assert file.metadata
         for space in (file.space, *(each.weights for each in file.metadata.predecessors)):
             require(
                 successor.serves(space),
-                f"galleries of {file.metadata.name}'s weights {space[:8]} would no longer open: "
-                "train with compatible_with=, and name each released file that the zoo no longer holds with --earlier",
+                f"galleries of {file.metadata.name}'s weights {space[:8]} would no longer open: {why}",
             )
 
 
 def add(
-    source: Path, zoo: Path, data: Data, finetune: int = 0, earlier: Sequence[Path] = (), *, whitened: bool = False
+    source: Path,
+    zoo: Path,
+    data: Data,
+    finetune: int = 0,
+    earlier: Sequence[Path] = (),
+    *,
+    whitened: bool = False,
+    aligned: bool = False,
 ) -> Path:
     """Export from the weights as the zoo stores them, in float16. Worse weights never replace better ones.
 
@@ -60,11 +72,16 @@ def add(
     with tempfile.TemporaryDirectory() as scratch:
         staged = Path(scratch)
         trained = load_trained(source)
+        folder = zoo / trained.name
+        current = _stored(folder)
         if whitened:
             whiten(trained, data.faces)
+        if aligned:
+            if not current or current.config.embedding != trained.config.embedding:
+                raise FaceletError(f"{folder} has no weights with embeddings of the same length to align with")
+            align(trained, current, data.faces)
         trained = _in_float16(trained, staged)
-        folder = zoo / trained.name
-        if (current := _stored(folder)) and current.fingerprint != trained.fingerprint:
+        if current and current.fingerprint != trained.fingerprint:
             sets = HeldOutSets(data)
             fault = entry_fault(_figures(trained, sets), _figures(current, sets))
             require(not fault, f"{source} cannot replace {folder}: {fault}")
@@ -72,11 +89,11 @@ def add(
         evidence = Evidence(data.dev, data.faces, cohort=MAX_COHORT, earlier=(*shipped, *map(Embedder, earlier)))
         budget = Budget(measured_tar=MAX_INT8_LOSS) if trained.name in SHARES else Budget()
         try:
-            export(trained, staged, Calibration(data.faces, evidence, _CROPS, finetune), budget)
+            report = export(trained, staged, Calibration(data.faces, evidence, _CROPS, finetune), budget)
         except Refused as refusal:  # its report is deleted with the staging folder
             raise FaceletError(f"{source} is not added: {refusal.reason}") from None
         if trained.name in FACELETNETS:  # users keep galleries of these
-            require_galleries(Embedder(staged / f"{trained.name}.int8.onnx"), shipped)
+            require_galleries(Embedder(staged / f"{trained.name}.int8.onnx"), shipped, report["galleries"]["refused"])
         folder.mkdir(parents=True, exist_ok=True)
         for name in (WEIGHTS, CALIBRATION, "export.json", f"{trained.name}.int8.tflite", f"{trained.name}.int8.onnx"):
             shutil.copyfile(staged / name, folder / name)
