@@ -170,6 +170,21 @@ def test_a_crop_upside_down_is_not_enrolled():
     assert not any(recognizer.verify(*pair)["same"] for pair in itertools.combinations(views, 2))
 
 
+@pytest.mark.parametrize("part", [np.s_[:80], np.s_[58:], np.s_[:, :62]], ids=["no mouth", "no eyes", "one eye"])
+def test_a_face_that_the_edge_cuts_off_is_not_judged_and_a_tight_crop_is(part):
+    needs_detector()
+    archive, recognizer = zipfile.ZipFile(real("FACELET_DATA", "celeba/dev.zip")), Recognizer()
+    crops = [decode(archive.read(name)) for name in archive.namelist()[4::48]]
+
+    def problems(part):
+        images = [np.ascontiguousarray(crop[part]) for crop in crops]
+        return [recognizer.view(im, face).problem for im in images for face in find_faces(recognizer.detector, im)]
+
+    cut = problems(part)
+    assert cut.count("cut off") >= 25 and cut.count(None) <= 5
+    assert "cut off" not in problems(np.s_[28:, 22:90])  # from the brows to the chin
+
+
 def test_verify(photos, facelet):
     assert facelet("verify", *photos[0][:2]).startswith("same person")
     assert facelet("verify", photos[0][0], photos[1][0], "--model", "facelet_xs").startswith("different people")

@@ -5,8 +5,9 @@ import cv2
 import numpy as np
 import pytest
 
-from facelet.runtime.detectors import Detector, YuNet, find_faces, find_subject
+from facelet.runtime.detectors import Detector, Face, YuNet, find_faces, find_subject
 from facelet.runtime.images import decode, resize
+from facelet.runtime.metadata import TEMPLATE
 from helpers import needs_detector, sample
 
 
@@ -75,3 +76,17 @@ def test_a_turned_face_is_found_without_onnx_runtime(portraits, monkeypatch):
     expected = find_subject(YuNet(), turned)[0]
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert np.array_equal(find_subject(YuNet(), turned)[0].landmarks, expected.landmarks)
+
+
+def test_a_face_that_the_edge_cuts_off_is_as_large_as_its_part_in_the_picture():
+    points = np.array(TEMPLATE)
+    whole = Face(np.array([20.0, 10, 60, 70]), points * 0.6 + (16, 8), 1)
+    forehead = Face(np.array([-10.0, 90, 80, 90]), points * 0.8 + (-14, 85), 1)
+    image = np.zeros((120, 120, 3), np.uint8)
+
+    class Fixed(Detector):
+        def scan(self, seen):
+            return [forehead, whole] if seen.shape == image.shape else []
+
+    assert (whole.area_in(image), forehead.area_in(image)) == (60 * 70, 70 * 30)
+    assert [face.box[2] for face in find_faces(Fixed(), image)] == [60, 80]

@@ -53,10 +53,14 @@ def _recognizer(
         Quality.max_turn,
     ),
     max_yaw: Annotated[float, typer.Option(help="In degrees. 90 judges full profiles too.")] = Quality.max_yaw,
+    min_inside: Annotated[
+        float,
+        typer.Option(help="From each landmark to the picture's edge, in face sides. -1 judges cut-off faces too."),
+    ] = Quality.min_inside,
 ) -> Recognizer:
     require(cosine is None or distance is None, "give --cosine or --distance, not both")
     require(far == Recognizer.far or (cosine, distance) == (None, None), "--far has no effect beside a fixed threshold")
-    quality = Quality(min_side, min_brightness, min_sharpness, *turn, max_yaw)
+    quality = Quality(min_side, min_brightness, min_sharpness, *turn, max_yaw, min_inside)
     threshold = cosine if distance is None else 1 - distance**2 / 2
     embedder = Embedder(model)
     if embedder.metadata and embedder.metadata.synthetic:

@@ -28,6 +28,9 @@ class Quality:
     """The nose's distance to the left eye over that to the right. A frontal face has 1."""
     max_yaw: float = 52.0
     """In degrees, as estimated from landmarks. A three-quarter view reads as about 34, and a profile as 70."""
+    min_inside: float = 0.07
+    """How far each landmark lies within the picture, as a share of the face's side. A detector puts the landmarks that
+    it cannot see at the edge, and strangers who are cut off alike match each other."""
 
     def __post_init__(self) -> None:
         require(
@@ -52,6 +55,10 @@ class Quality:
         yaw, _ = head_angles(face.landmarks)
         frontal = abs(yaw) <= self.max_yaw and self.min_turn * right <= left <= self.max_turn * right
         return self.of_crop(crop) or (None if frontal else "too turned")
+
+    def of_framing(self, face: Face, image: Pixels) -> str | None:
+        to_edges = np.r_[face.landmarks, image.shape[1::-1] - face.landmarks]
+        return "cut off" if to_edges.min() < self.min_inside * face.side else None
 
     def why_no_face(self, image: Pixels) -> str:
         """A detector finds nothing in the dark, and "no face" would then mislead."""

@@ -111,7 +111,7 @@ class Recognizer:
             crop = align(image, face.landmarks)
         except FaceletError:
             return View(face, np.zeros(self.embedder.dimensions, np.float32), "too turned")
-        return self._embedded(crop, face, self.quality.of_face(face, crop))
+        return self._embedded(crop, face, self.quality.of_face(face, crop) or self.quality.of_framing(face, image))
 
     def view_of_crop(self, crop: Pixels) -> View:
         """For a face that is aligned already."""

@@ -33,6 +33,11 @@ class Face:
         right, down = (-1, -1, 0, 1, 1) @ self.landmarks
         return math.degrees(math.atan2(-right, down))
 
+    def area_in(self, image: Pixels) -> float:
+        """Of the part of its box that lies in the picture. A detector guesses at the rest of a face that is cut off."""
+        corners = np.clip([self.box[:2], self.box[:2] + self.box[2:]], 0, image.shape[1::-1])
+        return float(np.diff(corners, axis=0).prod())
+
     def turned(self, matrix: Points) -> "Face":
         """This face after a 2x3 rotation and shift. Its box stays upright."""
         points = np.c_[np.r_[self.centre[None], self.landmarks], np.ones(6)] @ matrix.T

@@ -185,7 +185,7 @@ def search_faces(detector: Detector, image: Pixels, smallest: float | None = Non
         side = 2 * side
         scale = min(1, 2 * scale)
         add(_in_tiles(detector, image, scale), scale)
-    return sorted(faces, key=lambda face: -face.side), _SEEN_SIDE / scale
+    return sorted(faces, key=lambda face: -face.area_in(image)), _SEEN_SIDE / scale
 
 
 def find_faces(detector: Detector, image: Pixels) -> list[Face]:
