@@ -55,7 +55,7 @@ trial:
 reproduce: .venv/installed
 	rm -rf build/exports
 	for name in $(ZOO); do $(BIN)/facelet export checkpoint=zoo/$$name out=build/exports/$$name || exit; done
-	for name in $(IMPORTED); do OMP_NUM_THREADS=1 \
+	for name in $(IMPORTED); do \
 		$(BIN)/facelet export checkpoint=$$name name=$${name}_imported data=celeba_diverse out=build/exports/$$name || exit; done
 	rm -rf build/results
 	$(BIN)/facelet evaluate model=$(call list,$(ZOO)),$(PEERS) suite=$(SUITES) seconds=0 out=build/results

@@ -6,6 +6,7 @@ import pytest
 
 from facelet.evaluation.results import read_results
 from facelet.models.presets import PRESETS
+from facelet.publish.entry import MAX_INT8_LOSS
 from facelet.publish.pages import render_pages
 from facelet.runtime import Embedder
 from facelet.runtime.embedder import unit
@@ -39,6 +40,8 @@ def test_each_model_is_one_xnnpack_part_and_keeps_its_float_accuracy(folder):
     assert (delegation["parts"], delegation["left"]) == (1, [])
     assert Embedder(folder / f"{folder.name}.int8.onnx").engine.delegation()["left"] == []
     assert largest_pair_product(onnx.load(folder / f"{folder.name}.int8.onnx")) <= 32767
+    files = json.loads((folder / "export.json").read_text())["files"]
+    assert max(files[f"{folder.name}.int8.{kind}"]["tar"]["loss"] for kind in ("onnx", "tflite")) <= MAX_INT8_LOSS
     exact, *int8 = (
         published(f"{folder.name}.{kind}")["suites"]["lfw"]["accuracy"]
         for kind in ("float.onnx", "int8.onnx", "int8.tflite")
