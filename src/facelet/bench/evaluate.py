@@ -2,13 +2,14 @@
 
 import time
 import tracemalloc
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from facelet.evaluation.embeddings import Embeddings
 from facelet.evaluation.metrics import all_pairs
-from facelet.evaluation.models import open_model
+from facelet.evaluation.models import Model, open_model
 from facelet.evaluation.scoring import score
 from facelet.evaluation.suites import open_suite
 from facelet.evaluation.thresholds import fit_thresholds
@@ -20,8 +21,9 @@ from facelet.runtime.probe import processor
 def bench_evaluate(model_name: str, suite_name: str, scale: float) -> dict[str, Any]:
     suite = open_suite(suite_name)
     (model, *_) = open_model(model_name)
+    assert model.embedder
     inside = [0.0]
-    engine = model.timed_call.func.__self__  # type: ignore[attr-defined]
+    engine = model.embedder.engine
     invoke = engine.invoke
 
     def timed(tensor: np.ndarray) -> Any:
@@ -30,10 +32,14 @@ def bench_evaluate(model_name: str, suite_name: str, scale: float) -> dict[str, 
         inside[0] += time.perf_counter() - start
         return output
 
-    engine.invoke = timed
-    start = time.perf_counter()
-    score(Trial(Embeddings(model), suite))
-    total = time.perf_counter() - start
+    def seconds(scored: Model) -> float:
+        start = time.perf_counter()
+        score(Trial(Embeddings(scored), suite))
+        return time.perf_counter() - start
+
+    on_all_cores = seconds(model)
+    engine.invoke = timed  # type: ignore[method-assign]
+    total = seconds(replace(model, raw=model.embedder.raw))
 
     count = round(20_000 * min(scale, 5))
     random = np.random.default_rng(0)
@@ -52,6 +58,7 @@ def bench_evaluate(model_name: str, suite_name: str, scale: float) -> dict[str, 
         "engine_seconds": round(inside[0], 2),
         "suite_seconds": round(total, 2),
         "overhead": round(total / inside[0] - 1, 3),
+        "suite_seconds_on_all_cores": round(on_all_cores, 2),
     }
     return {
         "model": model.label,

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 
+from facelet.evaluation.engine_pool import raw_on_all_cores
 from facelet.evaluation.identity import ModelId
 from facelet.evaluation.records import ModelFacts
 from facelet.models.presets import PRESETS, is_preset
@@ -30,7 +32,8 @@ class Model:
 
     @classmethod
     def of_file(cls, embedder: Embedder) -> "Model":
-        return cls(file_facts(embedder), embedder.engine.name, embedder.raw, embedder.timed_call(), embedder)
+        raw = partial(raw_on_all_cores, embedder)
+        return cls(file_facts(embedder), embedder.engine.name, raw, embedder.timed_call(), embedder)
 
     @property
     def metadata(self) -> Metadata | None:
