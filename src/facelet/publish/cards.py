@@ -31,7 +31,8 @@ def _stage_row(stage: dict[str, Any]) -> dict[str, str]:
     start = next((f"{stage[how]}, {how}" for how in ("pruned", "grown") if how in stage), start)
     teacher = stage["teacher"]
     processes = f"{stage['processes']} x " if stage["processes"] > 1 else ""
-    return {
+    maps = [word for key, word in (("whitened", "whitened"), ("aligned_with", "aligned")) if key in stage]
+    row = {
         "Starts from": start,
         "Data": stage["data"]["name"],
         "Teacher": ("online" if teacher["online"] else "cached") + (", with contrast" * bool(teacher.get("contrast"))),
@@ -40,6 +41,7 @@ def _stage_row(stage: dict[str, Any]) -> dict[str, str]:
         "On": processes + stage["hardware"].replace("1 threads", "1 thread"),
         "Models in the run": str(stage["students"]),
     }
+    return row | ({"Embedding then": " and ".join(maps)} if maps else {})
 
 
 def card(folder: Path, results: list[Result]) -> str:
