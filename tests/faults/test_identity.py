@@ -12,6 +12,7 @@ import pytest
 from inputs import OWN, drawn_people, main_table, only_suite, stored
 
 from facelet.runtime import Embedder, Gallery
+from facelet.runtime.probe import machine
 from facelet.runtime.video import Video
 from facelet.training.compose import compose
 from facelet.training.run import train
@@ -35,10 +36,44 @@ def test_machines_of_one_name_get_columns_of_their_own(facelet, key, value, show
     assert len(first) == len(second) == 1 and first != second and shown in second.pop()
 
 
-def test_a_time_from_another_machine_is_not_replaced(exported, facelet):
+@pytest.mark.parametrize(
+    ("designs", "columns"),
+    [
+        (["family 23 model 1", "family 25 model 1"], ["family 23 model 1", "family 25 model 1"]),
+        (["part 0xd0c", "part 0xd0c"], ["1 thread"]),
+        ([None, "family 25 model 1"], ["1 thread"]),
+        ([None, "family 23 model 1", "family 25 model 1"], ["AVX2", "family 23 model 1", "family 25 model 1"]),
+    ],
+)
+def test_generations_of_one_name_and_equal_features_get_columns_of_their_own(facelet, designs, columns):
+    for name, design in zip(("facelet_s", "facelet_xs", "facelet_xxs"), designs, strict=False):
+        timing = {"median_ms": 1, "features": ["avx2"], "design": design, "engine": "ORT 1"}
+        result = published(f"{name}.int8.onnx") | {"latency": {"CPU, 1 thread": timing}}
+        write_files(Path("results"), {f"{name}.json": json.dumps(result)})
+    facelet("table")
+    titles = [title for title in main_table()[0] if title.startswith("ms")]
+    assert sorted(title.rpartition(", ")[2] for title in titles) == columns
+
+
+@pytest.mark.parametrize(
+    ("cpuinfo", "expected"),
+    [
+        ("cpu family\t: 25\nmodel\t\t: 1\nmodel name\t: AMD EPYC\n", "family 25 model 1"),
+        ("CPU implementer\t: 0x41\nCPU part\t: 0xd0c\n", "part 0xd0c"),
+        ("", None),
+    ],
+)
+def test_the_design_of_a_cpu_is_read(monkeypatch, cpuinfo, expected):
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "read_text", lambda _: cpuinfo)
+        assert machine()["design"] == expected
+
+
+@pytest.mark.parametrize(("key", "value"), [("features", ["amx_int8"]), ("design", "family 1 model 1")])
+def test_a_time_from_another_machine_is_not_replaced(exported, facelet, key, value):
     facelet("evaluate", f"model={exported}/tiny.int8.onnx", "suite=", "seconds=0.01")
     (result,) = stored()
-    next(iter(result["latency"].values()))["features"] = ["amx_int8"]
+    next(iter(result["latency"].values()))[key] = value
     Path("results/tiny.int8.onnx.json").write_text(json.dumps(result))
     for _ in range(2):
         facelet("evaluate", f"model={exported}/tiny.int8.onnx", "suite=", "seconds=0.01")

@@ -136,7 +136,7 @@ def _validate_files(options: ValidateOptions, sources: list[str], target: Target
         timing = report.latency if report.kind == "measured" else None
         latency = {}
         if timing and timing.median_ms is not None:
-            machine = {key: getattr(report, key) for key in ("device", "engine", "threads", "features")}
+            machine = {key: getattr(report, key) for key in ("device", "design", "engine", "threads", "features")}
             latency[place] = dumped(dataclasses.replace(timing, **machine))
         label = f"{name}: {place}"
         stored = dumped(dataclasses.replace(report, latency=timing))

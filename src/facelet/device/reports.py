@@ -13,9 +13,10 @@ class Timing:
     mean_ms: float | None = None
     runs: int | None = None
     place: str | None = None
-    """The device and the threads. Times with one place and equal features can be compared."""
+    """The device and the threads. Times with one place, design and set of features can be compared."""
     device: str | None = None
     architecture: str | None = None
+    design: str | None = None
     features: list[str] | None = None
     cores: int | None = None
     engine: str | None = None
@@ -58,6 +59,7 @@ class TargetReport:
     estimated_ms: float | None = None
     threads: int | None = None
     architecture: str | None = None
+    design: str | None = None
     features: list[str] | None = None
     cores: int | None = None
     target: str | None = None

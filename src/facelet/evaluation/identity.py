@@ -6,7 +6,7 @@ Each record has labels that grow longer. The shortest that tells it from the oth
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -127,11 +127,13 @@ class MachineId:
     """The device and the threads."""
     features: tuple[str, ...] = ()
     engines: tuple[str, ...] = ()
+    design: str = ""
+    """Such as `family 25 model 1`."""
 
     @classmethod
     def of(cls, key: str, timing: dict[str, Any]) -> Self:
         engine = (timing["engine"],) if timing.get("engine") else ()
-        return cls(timing.get("place") or key, tuple(timing.get("features") or ()), engine)
+        return cls(timing.get("place") or key, tuple(timing.get("features") or ()), engine, timing.get("design") or "")
 
     @property
     def capability(self) -> str:
@@ -139,27 +141,32 @@ class MachineId:
         return next((title for name, title in _INT8_FEATURES.items() if name in self.features), "features unknown")
 
     def labels(self) -> list[str]:
-        best = self.capability
+        capable = f"{self.place}, {self.capability}"
+        design = f", {self.design}" if self.design else ""
         engines = "".join(f", {engine}" for engine in self.engines)
-        whole = f"{self.place}, {' '.join(self.features)}{engines}"
-        return [self.place, f"{self.place}, {best}", f"{self.place}, {best}{engines}", whole]
+        whole = f"{self.place}, {' '.join(self.features)}{design}{engines}"
+        return [self.place, capable, f"{capable}{design}", f"{capable}{design}{engines}", whole]
+
+
+def _column(machine: MachineId, machines: list[MachineId]) -> MachineId:
+    """The machine, without the details that tell it from none of the others."""
+    alike = [each for each in machines if (each.place, each.features) == (machine.place, machine.features)]
+    design = ""
+    if len({each.design for each in alike if each.design}) > 1:
+        design = machine.design
+        alike = [each for each in alike if each.design == design]
+    engines = {engine for each in alike for engine in each.engines}
+    versions = Counter(engine.rpartition(" ")[0] for engine in engines)
+    differing = tuple(engine for engine in machine.engines if versions[engine.rpartition(" ")[0]] > 1)
+    return replace(machine, design=design, engines=differing)
 
 
 def machine_names(machines: Iterable[MachineId]) -> dict[MachineId, str]:
-    """A machine's engines share its column, unless it was timed with two versions of one."""
+    """A machine's engines share its column, unless it was timed with two versions of one.
+
+    A time that gives no design joins those of its place and features, unless they are of several designs.
+    """
     machines = list(dict.fromkeys(machines))
-    versions = Counter(
-        (each.place, each.features, engine.rpartition(" ")[0]) for each in machines for engine in each.engines
-    )
-    columns = {
-        each: MachineId(
-            each.place,
-            each.features,
-            tuple(
-                engine for engine in each.engines if versions[each.place, each.features, engine.rpartition(" ")[0]] > 1
-            ),
-        )
-        for each in machines
-    }
+    columns = {each: _column(each, machines) for each in machines}
     names = shortest_labels(columns.values())
     return {each: names[column] for each, column in columns.items()}

@@ -33,11 +33,12 @@ _PART = re.compile(r"(<!-- (\w+) -->\n).*?(?=<!-- /\2 -->)", re.DOTALL)
 
 
 def _by_capability(result: Result) -> Result:
-    """CPUs of one name differ in their int8 instructions, and those set the time."""
+    """CPUs of one name differ in their design and their int8 instructions, and those set the time."""
     named = {}
     for key, timing in result.latency.items():
         capability = MachineId.of(key, vars(timing)).capability
-        named[where(f"{timing.device} with {capability}", timing.threads or 1)] = timing
+        cpu = f"{timing.device} ({timing.design})" if timing.design else timing.device
+        named[where(f"{cpu} with {capability}", timing.threads or 1)] = timing
     return replace(result, latency=named)
 
 

@@ -1,6 +1,7 @@
 """Replace the published results with new ones."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 from facelet.evaluation.identity import MachineId, ModelId
@@ -8,9 +9,8 @@ from facelet.evaluation.records import ModelFacts, loaded
 from facelet.evaluation.result_files import TABLE, read_stored, record, result_files, result_outputs
 
 
-def _kind(key: str, entry: dict[str, object]) -> tuple[str, tuple[str, ...]]:
-    machine = MachineId.of(key, entry)
-    return machine.place, machine.features
+def _kind(key: str, entry: dict[str, object]) -> MachineId:
+    return replace(MachineId.of(key, entry), engines=())
 
 
 def adopt(new: Path, published: Path) -> None:

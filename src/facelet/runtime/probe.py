@@ -34,6 +34,14 @@ def processor() -> str:
     return _proc("cpuinfo", "Model") or _proc("cpuinfo", "model name") or platform.processor() or platform.machine()
 
 
+def design() -> str | None:
+    """The CPU's own numbers. Cloud hosts give one name to several generations, and most Arm CPUs have no name."""
+    if part := _proc("cpuinfo", "CPU part"):
+        return f"part {part}"
+    family = _proc("cpuinfo", "cpu family")
+    return f"family {family} model {_proc('cpuinfo', 'model')}" if family else None
+
+
 def cpu_flags() -> set[str]:
     return set((_proc("cpuinfo", "flags|Features") or "").split())
 
@@ -41,6 +49,7 @@ def cpu_flags() -> set[str]:
 class Machine(TypedDict):
     device: str
     architecture: str
+    design: str | None
     features: list[str]
     """Those of the CPU that int8 speed depends on."""
     cores: int | None
@@ -55,7 +64,9 @@ class Latency(TypedDict):
 def machine() -> Machine:
     present = cpu_flags()
     features = [feature for feature in _FEATURES if feature in present]
-    return {"device": processor(), "architecture": platform.machine(), "features": features, "cores": os.cpu_count()}
+    return Machine(
+        device=processor(), architecture=platform.machine(), design=design(), features=features, cores=os.cpu_count()
+    )
 
 
 def boot() -> str:
