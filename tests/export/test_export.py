@@ -86,7 +86,8 @@ def test_a_stored_calibration_gives_the_same_files_with_no_data(trained_run, exp
     shutil.copy(trained_run / "weights.safetensors", "kept")
     assert "give data=" in facelet.fails("export", "checkpoint=kept")
     shutil.copy(exported / "calibration.npz", "kept")
-    assert "no data was read" in facelet("export", "checkpoint=kept", "out=again")
+    said = facelet("export", "checkpoint=kept", "out=again")
+    assert "no data was read" in said and said.endswith("model=again suite=synthetic\n")
     for path in exported.glob("tiny.*"):
         assert Path("again", path.name).read_bytes() == path.read_bytes()
 

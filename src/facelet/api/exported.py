@@ -44,6 +44,8 @@ class Export(Shown):
     files: dict[str, ExportedFile]
     """By kind, such as `int8.tflite`."""
     notes: list[str]
+    synthetic: bool = False
+    """Made with drawn faces, so of no use on real ones."""
 
     @classmethod
     def of(cls, folder: Path, report: Report) -> Self:
@@ -55,7 +57,7 @@ class Export(Shown):
             facts = (file["bytes"], file["host_ms"], file.get("mean_cosine"), tar, file.get("layers", {}))
             files[kind] = ExportedFile(folder / name, *facts)
         notes = _speed_notes(files) + _threshold_notes(report) + _gallery_notes(report) + _notes(folder, report)
-        return cls(folder, report["name"], files, notes)
+        return cls(folder, report["name"], files, notes, report["synthetic"])
 
     def tables(self) -> list[Table]:
         rows = [

@@ -7,4 +7,5 @@ from facelet.commands.options import parse
 
 def main(arguments: list[str]) -> None:
     exported = export(**parse(arguments, ExportOptions))
-    print(f"{exported}\n\nWritten to {exported.folder}. Next: facelet evaluate model={exported.folder} suite=lfw")
+    suite = "synthetic" if exported.synthetic else "lfw"
+    print(f"{exported}\n\nWritten to {exported.folder}. Next: facelet evaluate model={exported.folder} suite={suite}")
