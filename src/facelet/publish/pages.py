@@ -37,7 +37,7 @@ def _by_capability(result: Result) -> Result:
     named = {}
     for key, timing in result.latency.items():
         capability = MachineId.of(key, vars(timing)).capability
-        cpu = f"{timing.device} ({timing.design})" if timing.design else timing.device
+        cpu = f"{timing.device} {timing.design}" if timing.design else timing.device
         named[where(f"{cpu} with {capability}", timing.threads or 1)] = timing
     return replace(result, latency=named)
 
